@@ -1,0 +1,1 @@
+"""Rerunnable investigations of data-loading troubles in medical-imaging PyTorch."""

@@ -1,0 +1,33 @@
+"""The fixes that users import. Each loads on first use, with only the libraries it needs."""
+
+from importlib import import_module
+from typing import Any
+
+_MODULES = {
+    "RandomElasticDeformation": "elastic",
+    "grid_patches": "slides",
+    "iter_grid_patches": "slides",
+    "MappedCacheDataset": "cache",
+    "PatchQueue": "patch_queue",
+    "PackedList": "packed_list",
+    "SharedBatchLoader": "shared_loader",
+}
+
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{name} needs {error.name}. In a clone of loader-repro, run: "
+            'pip install ".[remedies]"',
+            name=error.name,
+        ) from error
+
+
+def __dir__() -> list[str]:
+    return __all__
