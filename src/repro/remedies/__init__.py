@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "RandomElasticDeformation": "elastic",
+    "RandomElasticDeformation": "elastic.transform",
     "grid_patches": "slides",
     "iter_grid_patches": "slides",
+    "LoadGridPatchd": "slides",
     "MappedCacheDataset": "cache",
     "PatchQueue": "patch_queue",
     "PackedList": "packed_list",
