@@ -5,6 +5,8 @@ from typing import Any
 
 _MODULES = {
     "RandomElasticDeformation": "elastic.transform",
+    "RandomElasticDeformationd": "elastic.dictionary",
+    "BatchElasticDeformation": "elastic.batch",
     "grid_patches": "slides",
     "iter_grid_patches": "slides",
     "LoadGridPatchd": "slides",
