@@ -21,11 +21,11 @@ SOURCE_TYPES = ("uint8", "int16", "int32", "int64", "float32", "float64")
 MAX_VOXELS = 2**31 - 1
 
 
-def _compiled(*signatures: str) -> Callable[[Callable[..., None]], Any]:
+def _compiled(*signatures: str) -> Callable[[Callable[..., Any]], Any]:
     # Only fused multiply-adds: the rest of fast-math would assume that there are no NaNs.
     jit = numba.njit(list(signatures), cache=True, nogil=True, fastmath={"contract"})
 
-    def decorate(function: Callable[..., None]) -> Any:
+    def decorate(function: Callable[..., Any]) -> Any:
         try:
             return jit(function)
         except RuntimeError:  # Neither the install nor the home folder can be written to.
@@ -44,8 +44,8 @@ def _use_temporary_cache() -> None:
 
 
 @_compiled(
-    "void(f8[:, :, ::1], f8[:, ::1], f8[:, ::1], i8, UniTuple(i8, 3),"
-    " i4[:, ::1], f4[:, :, ::1], i4[:, ::1])"
+    "i8(f8[:, :, ::1], f8[:, ::1], f8[:, ::1], i8, UniTuple(i8, 3), f8,"
+    " i4[:, ::1], f4[:, :, ::1], i4[:, ::1], f8[:, ::1])"
 )
 def locate(
     strip: Array,
@@ -53,26 +53,30 @@ def locate(
     weights: Array,
     first_plane: int,
     shape: tuple[int, int, int],
+    doubt: float,
     corners: Array,
     fractions: Array,
     closest: Array,
-) -> None:
+    margins: Array,
+) -> int:
     """Find where each voxel of the block reads from.
 
     `strip[axis, knot, voxel]` is the field with only the first axis left to sum over, `weights`
     that axis's weights for the block's planes, and `indices[axis, voxel]` the strip's place in
     plane 0. Fills in the flat index of the lowest of the eight neighbours and of the closest one
-    (both -1 outside the image), and the distance from the lowest along each axis.
+    (both -1 if over `doubt` outside the image), the distance from the lowest along each axis, and
+    the distance to the image's edge (negative outside). Returns how many are within `doubt` of it.
 
     Positions are float64, as in ITK: in float32 a few would land across the image's edge.
     """
     length = strip.shape[2]
     corner, near = np.empty(length), np.empty(length)
+    unsure = 0
     for plane in range(len(weights)):
         knot = min(np.argmax(weights[plane] > 0), weights.shape[1] - 4)
         w0, w1, w2, w3 = weights[plane, knot : knot + 4]
-        corner[:] = 0
-        near[:] = 0
+        margin = margins[plane]
+        corner[:], near[:], margin[:] = 0.0, 0.0, np.inf
         for axis in range(3):
             size = float(shape[axis])
             shift = float(first_plane + plane if axis == 0 else 0)
@@ -81,17 +85,21 @@ def locate(
             index, fraction = indices[axis], fractions[axis, plane]
             for v in range(length):
                 x = w0 * c0[v] + w1 * c1[v] + w2 * c2[v] + w3 * c3[v] + (index[v] + shift)
-                inside = (x >= -0.5) & (x < size - 0.5)
+                to_edge = size / 2 - abs(x - (size - 1) / 2)
+                margin[v] = to_edge if to_edge < margin[v] else margin[v]
+                # Written so that even a NaN ends up within the array.
                 x = x if x > 0 else 0.0
                 x = x if x < size - 1 else size - 1
                 low = np.floor(x)
                 fraction[v] = x - low
-                corner[v] = corner[v] * size + (low if inside else -np.inf)
+                corner[v] = corner[v] * size + low
                 near[v] = near[v] * size + np.floor(x + 0.5)
         for v in range(length):
-            inside = corner[v] >= 0
+            inside = margin[v] >= -doubt
             corners[plane, v] = np.int32(corner[v] if inside else -1.0)
             closest[plane, v] = np.int32(near[v] if inside else -1.0)
+            unsure += abs(margin[v]) <= doubt
+    return unsure
 
 
 @_compiled(*(f"void({t}[::1], f4, i4[:, ::1], f4[:, ::1], i8, i8)" for t in SOURCE_TYPES))

@@ -56,9 +56,15 @@ def _blocks(field: Field) -> Iterator[tuple[tuple[int, int], Array, Array, Array
         planes = math.ceil(BLOCK_VOXELS / length)
         corners, closest = np.empty((2, planes, length), np.int32)
         fractions = np.empty((3, planes, length), np.float32)
+        margins = np.empty((planes, length))
+        answers = corners, fractions, closest, margins
         for i in range(0, width, planes):
             weights = along_i[i : i + planes]
-            kernels.locate(strip, indices, weights, i, shape, corners, fractions, closest)
+            if kernels.locate(strip, indices, weights, i, shape, field.doubt, *answers):
+                unsure = np.flatnonzero(np.abs(margins[: len(weights)]) <= field.doubt)
+                voxels = np.transpose(np.unravel_index(unsure, (planes, length // depth, depth)))
+                outside = unsure[field.reads_outside(np.add(voxels, (i, j, 0)))]
+                corners.flat[outside] = closest.flat[outside] = -1
             yield (i, j * depth), corners[: len(weights)], fractions, closest[: len(weights)]
 
 
@@ -69,8 +75,8 @@ def _flat(channel: torch.Tensor) -> Array:
     voxels = channel.detach().numpy()
     if voxels.flags.c_contiguous:
         return voxels.reshape(-1)
-    # Images read from files are in Fortran order. Turning them a slice at a time stays in cache.
+    # Images read from files are in Fortran order. A compact copy of a slice turns within cache.
     ordered = np.empty(voxels.shape, voxels.dtype)
     for j in range(voxels.shape[1]):
-        ordered[:, j] = voxels[:, j]
+        ordered[:, j] = voxels[:, j].copy(order="K")
     return ordered.reshape(-1)

@@ -10,6 +10,10 @@ import torchio as tio
 from repro.remedies.elastic.field import spline_field
 from repro.remedies.elastic.resample import resample
 
+# Beyond this, labels of pure noise can differ from TorchIO's in more than 1 voxel in 10,000. It
+# takes an oblique image that is thin or tiny for its distance from the origin.
+MAX_DOUBT_VOXELS = 1e-3
+
 
 class RandomElasticDeformation(tio.RandomElasticDeformation):
     """`torchio.RandomElasticDeformation`, with its arguments, random draws, results and history.
@@ -61,18 +65,19 @@ class RandomElasticDeformation(tio.RandomElasticDeformation):
 def _deform(drawn: tio.ElasticDeformation, subject: tio.Subject) -> None:
     by_affine = defaultdict(list)
     for image in drawn.get_images(subject):
-        is_scalar = isinstance(image, tio.ScalarImage)
-        mode = drawn.image_interpolation if is_scalar else drawn.label_interpolation
-        voxels = image.data  # Loads the image, which settles its affine.
-        if mode in ("linear", "nearest"):
-            by_affine[image.affine.tobytes()].append((image, mode))
-        else:
-            image.set_data(drawn.apply_bspline_transform(voxels, image.affine, mode))
-    for group in by_affine.values():
-        first = group[0][0]
-        field = spline_field(
-            drawn.control_points, first.spatial_shape, first.affine, drawn.max_displacement
-        )
-        results = resample(field, [(image.data, mode) for image, mode in group])
-        for (image, _), result in zip(group, results, strict=True):
+        image.load()  # Until then, the affine may come from another reader.
+        by_affine[image.affine.tobytes()].append(image)
+    for images in by_affine.values():
+        shape, affine = images[0].spatial_shape, images[0].affine
+        field = spline_field(drawn.control_points, shape, affine, drawn.max_displacement)
+        fast = []
+        for image in images:
+            is_scalar = isinstance(image, tio.ScalarImage)
+            mode = drawn.image_interpolation if is_scalar else drawn.label_interpolation
+            if mode in ("linear", "nearest") and field.doubt <= MAX_DOUBT_VOXELS:
+                fast.append((image, mode))
+            else:
+                image.set_data(drawn.apply_bspline_transform(image.data, affine, mode))
+        results = resample(field, [(image.data, mode) for image, mode in fast])
+        for (image, _), result in zip(fast, results, strict=True):
             image.set_data(result)
