@@ -40,7 +40,11 @@ def _use_temporary_cache() -> None:
     folder, owner = tempfile.mkdtemp(prefix="repro-numba-"), os.getpid()
     os.environ["NUMBA_CACHE_DIR"] = folder
     numba.core.config.reload_config()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # A forked child runs this too.
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @_compiled(
