@@ -1,0 +1,109 @@
+"""The trainer's side: a thread that takes patches from the workers while the budget has room."""
+
+import itertools
+import threading
+from collections import deque
+
+from .crew import Crew, Worker
+from .plan import Job
+from .storage import Stored
+
+
+class Refill:
+    """One epoch's patches, in an order that never depends on which worker was quicker."""
+
+    def __init__(self, crew: Crew, jobs: list[Job], *, interleave: bool) -> None:
+        self._crew: Crew | None = crew
+        self._changed = threading.Condition()
+        self._waiting: deque[Stored] = deque()
+        self._held_bytes = 0
+        self._largest_bytes = 0
+        self._starved = False
+        self._closed = False
+        self._error: BaseException | None = None
+        cutting = max(2, len(crew.workers) // 3) if interleave else 1
+        self._thread = threading.Thread(
+            target=self._run, args=(crew, jobs, cutting), name="repro refill", daemon=True
+        )
+        self._thread.start()
+
+    def take(self) -> Stored:
+        """The next patch. It counts against the budget until it is released."""
+        with self._changed:
+            while not self._waiting:
+                if self._error:
+                    raise self._error
+                self._starved = True
+                self._changed.notify()
+                self._changed.wait()
+            return self._waiting.popleft()
+
+    def release(self, patch: Stored) -> None:
+        with self._changed:
+            self._held_bytes -= patch.size_bytes
+            self._changed.notify()
+
+    def finish(self) -> Crew | None:
+        """After the last patch is taken, hand back the workers if they are still there."""
+        self._thread.join()
+        crew, self._crew = self._crew, None
+        return crew if crew and crew.persistent else None
+
+    def close(self) -> None:
+        """Abandon the epoch, unless it has finished."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        if crew := self._crew:
+            crew.interrupt()
+            # The garbage collector can call this in the thread, which then ends the crew itself.
+            if self._thread is not threading.current_thread():
+                self._thread.join()
+                crew.end()
+        self._waiting.clear()
+
+    def _run(self, crew: Crew, jobs: list[Job], cutting: int) -> None:
+        """The first `cutting` workers in line take turns, while the rest load their subjects."""
+        try:
+            line = deque(crew.start_epoch(jobs))
+            while line:
+                worker = line.popleft()
+                if not self._receive(crew, worker):
+                    line.insert(cutting - 1, worker)
+                elif worker.subjects_left:
+                    line.append(worker)
+        except BaseException as error:
+            with self._changed:
+                self._error = error
+                self._changed.notify()
+        if self._error or self._closed or not crew.persistent:
+            crew.end()
+
+    def _receive(self, crew: Crew, worker: Worker) -> bool:
+        """Queue one message's patches, and return whether they end a subject."""
+        message = next(worker.messages)
+        parts = iter(worker.messages.mappings.open(message.ticket))
+        for cut in message.cuts:
+            crew.budget.check(cut.voxel_bytes)
+            self._store(crew, Stored(cut.skeleton, list(itertools.islice(parts, cut.parts))))
+        del parts
+        next(worker.messages)  # The buffer is free again, so let the worker go on.
+        worker.subjects_left -= message.ends_subject
+        return bool(message.ends_subject)
+
+    def _store(self, crew: Crew, lent: Stored) -> None:
+        size_bytes = lent.size_bytes
+        self._largest_bytes = max(self._largest_bytes, size_bytes)
+        room_bytes = crew.budget.queued_bytes(self._largest_bytes) - size_bytes
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._held_bytes <= room_bytes or self._starved or self._closed
+            )
+            if self._closed:
+                raise InterruptedError
+            self._held_bytes += size_bytes
+        patch = crew.store.copy(lent, spare_bytes=room_bytes + size_bytes - self._held_bytes)
+        with self._changed:
+            self._waiting.append(patch)
+            self._starved = False
+            self._changed.notify()
