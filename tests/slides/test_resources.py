@@ -12,7 +12,7 @@ from imagecodecs import jpeg_encode
 from benchmarks.bench_slides import bag_overhead_bytes
 from repro.remedies import grid_patches, iter_grid_patches
 from repro.remedies.slides import cutter
-from repro.remedies.slides.level import Level
+from repro.remedies.slides.level import Level, open_level
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,21 @@ def test_the_main_process_decodes_on_several_threads(small_slide, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     grid_patches(small_slide, 16)
     assert len(seen) == 2
+
+
+def test_the_file_is_only_moved_under_the_lock(tmp_path, monkeypatch):
+    """Else one thread's seek lands between another's seek and read, and gives wrong pixels."""
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros((32, 32, 3), "u1"), compression="jpeg")
+    locked, seek = [], tifffile.FileHandle.seek
+    with open_level(tmp_path / "a.tif", 0) as level:
+
+        def watched(*arguments):
+            locked.append(level._lock.locked())
+            return seek(*arguments)
+
+        monkeypatch.setattr(tifffile.FileHandle, "seek", watched)
+        level.tile(0, 0)
+    assert locked == [True]
 
 
 def threads_while_streaming(paths):

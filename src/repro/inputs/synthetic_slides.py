@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from .store import generated
+from repro.errors import InputError
+from repro.inputs.store import generated
 
 VERSION = 1  # raise when the pixels change, so that older files are not reused
 TILE_PX = 256
@@ -24,10 +25,10 @@ SHRINKS = (1, 4, 16, 64)
 MAP_CELL_PX = 64
 # Divisible by every shrink, but not by the tile, so that the texture drifts against the tiles.
 TEXTURE_PX = 1472
-GLASS_RGB = (243, 242, 244)
+GLASS_RGB = np.array([243, 242, 244], np.float32)
 # Optical density of each stain in red, green and blue.
-EOSIN = (0.12, 0.75, 0.32)
-HAEMATOXYLIN = (0.95, 1.15, 0.5)
+EOSIN = np.array([0.12, 0.75, 0.32], np.float32)
+HAEMATOXYLIN = np.array([0.95, 1.15, 0.5], np.float32)
 
 Floats = NDArray[np.float32]
 
@@ -38,7 +39,7 @@ def synthetic_slide(shape: Sequence[int], seed: int = 0) -> Path:
     Tissue covers 40% of it, and the file holds about 1.1 bits a pixel, as TCGA's slides do.
     """
     if np.shape(shape) != (2,) or not all(side == int(side) and side >= 1 for side in shape):
-        raise ValueError(f"shape={shape!r}: give a slide's rows and columns, such as (8192, 8192)")
+        raise InputError(f"shape={shape!r}: give a slide's rows and columns, such as (8192, 8192)")
     rows, columns = map(int, shape)
     name = f"slides/v{VERSION}-{rows}x{columns}-seed{seed}.tif"
     return generated(name, lambda path: _write(path, (rows, columns), seed))
@@ -77,7 +78,8 @@ def _noise(shape: tuple[int, int], random: np.random.Generator, *blur_px: float)
     spectrum = ndimage.fourier_gaussian(spectrum, np.broadcast_to(blur_px, 2), n=shape[1])
     spectrum[0, 0] = 0
     noise: Floats = fft.irfft2(spectrum, shape).astype(np.float32)
-    return noise / noise.std()
+    noise /= noise.std()
+    return noise
 
 
 def _tissue_map(shape: tuple[int, int], random: np.random.Generator) -> Floats:
@@ -91,7 +93,7 @@ def _tissue_map(shape: tuple[int, int], random: np.random.Generator) -> Floats:
     height -= 2.5 * (y**4 + x**4)
     inside = height > np.quantile(height, 1 - TISSUE_FRACTION)
     thickness = np.clip(0.85 + 0.13 * _noise(cells, random, 3), 0.4, 1.15)
-    return (inside * thickness).astype(np.float32)
+    return np.asarray(inside * thickness, np.float32)
 
 
 def _textures(random: np.random.Generator) -> tuple[Floats, Floats]:
@@ -107,10 +109,8 @@ def _textures(random: np.random.Generator) -> tuple[Floats, Floats]:
     eosin = filled * np.clip(0.8 + 0.22 * fibres + 0.15 * noise(12) + 0.13 * noise(0.7), 0, None)
     nuclei = np.clip(4 * (noise(4.5) + 0.35 * crowding - 1.25), 0, 1)
     haematoxylin = filled * (0.1 + nuclei * np.clip(0.85 + 0.25 * noise(1), 0, None))
-    density = eosin[..., None] * np.float32(EOSIN) + haematoxylin[..., None] * np.float32(
-        HAEMATOXYLIN
-    )
-    glass = np.float32(GLASS_RGB) + (1.2 * noise(0.8) + 0.6 * noise(150))[..., None]
+    density = eosin[..., None] * EOSIN + haematoxylin[..., None] * HAEMATOXYLIN
+    glass = GLASS_RGB + (1.2 * noise(0.8) + 0.6 * noise(150))[..., None]
     return glass, glass * (1 - np.exp(-density))
 
 

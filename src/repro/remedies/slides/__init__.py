@@ -1,6 +1,4 @@
-"""MONAI's GridPatch for whole slides, read tile by tile instead of all at once."""
+"""MONAI's GridPatch for whole slides, read tile by tile instead of all at once.
 
-from .patches import grid_patches, iter_grid_patches
-from .transform import LoadGridPatchd
-
-__all__ = ["LoadGridPatchd", "grid_patches", "iter_grid_patches"]
+Nothing is imported here, so that `level` can check a slide without loading PyTorch.
+"""

@@ -37,6 +37,7 @@ class Columns:
     patches: range
     spans: NDArray[np.int64]
     tiles: list[int]
+    padded: bool
 
 
 def default_threads() -> int:
@@ -65,6 +66,7 @@ class Cutter:
         self.patch_shape = (level.channels, self.rows.size, self.columns.size)
         self.patch_bytes = math.prod(self.patch_shape) * level.dtype.itemsize
         self.fill = _fill_value(options.constant_values, level.dtype)
+        self._summed = options.threshold is not None or options.sort_fn is not None
         self._sum_type = np.float64 if level.dtype.kind == "f" else np.int64
 
         across = len(self.columns.starts)
@@ -90,7 +92,7 @@ class Cutter:
     def _columns(self, patches: range) -> Columns:
         sources = np.concatenate([self.columns.sources(patch) for patch in patches])
         tiles = _tiles(sources, self.level.tile_shape[1])
-        return Columns(patches, self.columns.spans(patches), tiles)
+        return Columns(patches, self.columns.spans(patches), tiles, CONSTANT in sources)
 
     def runs(self) -> Iterator[tuple[int, Columns]]:
         """Every run, in row-major order."""
@@ -113,13 +115,11 @@ class Cutter:
         return np.stack([self.rows.starts[rows], self.columns.starts[columns]], axis=-1)
 
     def cut(self, row: int, columns: Columns, out: NDArray[Any]) -> NDArray[Any]:
-        """Write a run's patches at the start of `out`, and return their sums."""
-        count = len(columns.patches)
+        """Write a run's patches at the start of `out`, and return their sums if those matter."""
+        count, spans = len(columns.patches), columns.spans
         sources = self.rows.sources(row)
-        widths = np.bincount(columns.spans[:, 0], columns.spans[:, 3], count).astype(np.int64)
-        copied = widths * np.count_nonzero(sources != CONSTANT) * self.level.channels
-        padding = math.prod(self.patch_shape) - copied
-        out[np.flatnonzero(padding)] = self.fill
+        padded = columns.padded or CONSTANT in sources
+        padding = self._pad(sources, columns, out) if padded else 0
         height, width = self.level.tile_shape
         # Each thread takes from its own end, so that two seldom fault on the same fresh page.
         waiting = deque((y, x) for x in columns.tiles for y in self._tile_rows[row])
@@ -133,7 +133,7 @@ class Cutter:
                 except IndexError:
                     return sums
                 tile = self._tile(y, x, row, columns)
-                scatter(tile, y * height, x * width, sources, columns.spans, out, sums)
+                scatter(tile, y * height, x * width, sources, spans, out, sums, self._summed)
 
         helpers = min(self._helpers, len(waiting) - 1)
         others = [self._pool.submit(work, helper % 2 == 1) for helper in range(helpers)]
@@ -142,8 +142,15 @@ class Cutter:
         finally:
             waiting.clear()
             wait(others)
-        sums[padding > 0] += padding[padding > 0] * self._sum_type(self.fill)
-        return sum((other.result() for other in others), sums)
+        return sum((other.result() for other in others), sums + padding)
+
+    def _pad(self, rows: NDArray[np.int64], columns: Columns, out: NDArray[Any]) -> Any:
+        """Fill the patches that tiles will not cover, and return the sums of their padding."""
+        widths = np.bincount(columns.spans[:, 0], columns.spans[:, 3], len(columns.patches))
+        copied = widths.astype(np.int64) * np.count_nonzero(rows != CONSTANT) * self.level.channels
+        left = math.prod(self.patch_shape) - copied
+        out[np.flatnonzero(left)] = self.fill
+        return np.where(left, left * self._sum_type(self.fill), 0)
 
     def _tile(self, y: int, x: int, row: int, columns: Columns) -> NDArray[Any]:
         tile = self._kept.pop((y, x), None)

@@ -31,6 +31,7 @@ class Axis:
         if not wanted:
             self.size -= offset
         self.starts: NDArray[np.int64] = np.arange(offset, last + 1, step, dtype=np.int64)
+        self._inside = (self.starts >= 0) & (self.starts + self.size <= extent)
 
         # Padding the pixels' positions, instead of the pixels, gives every mode at no cost.
         mode: Any = options.pad_mode or "constant"
@@ -44,9 +45,12 @@ class Axis:
 
     def spans(self, patches: range) -> NDArray[np.int64]:
         """Stretches of consecutive pixels, as rows of (patch, start in it, source, length)."""
-        found = []
+        found: list[tuple[int, int, int, int]] = []
         for number, patch in enumerate(patches):
             sources = self.sources(patch)
+            if self._inside[patch]:
+                found.append((number, 0, sources[0], self.size))
+                continue
             real = sources != CONSTANT
             follows = np.r_[False, real[:-1] & (np.diff(sources) == 1)]
             firsts = np.flatnonzero(~follows).tolist()

@@ -65,6 +65,8 @@ class Level:
         self._file = tiff.filehandle
         self._lock = threading.Lock()
         self._key = key = series.keyframe
+        # tifffile reads the file to choose a decoder, so that must happen before any thread does.
+        self._decoder = key.decode
         pages = list(series.pages)
         if series.axes not in ("YX", "YXS", "SYX", "CYX") or series.dtype.kind not in "uif":
             raise self._unsupported(f"it holds {series.dtype} with axes {series.axes}")
@@ -133,7 +135,7 @@ class Level:
         is_jpeg = key.compression == tifffile.COMPRESSION.JPEG and key.jpegheader is None
         if is_jpeg and data.rfind(JPEG_END) < 0:
             raise ValueError("its JPEG data breaks off")
-        decoded = key.decode(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)
+        decoded = self._decoder(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)
         pixels: NDArray[Any] = decoded[0][0]
         return pixels
 

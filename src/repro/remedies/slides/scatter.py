@@ -16,8 +16,9 @@ def scatter(
     spans: NDArray[np.int64],
     patches: NDArray[Any],
     sums: NDArray[Any],
+    summed: bool,
 ) -> None:
-    """Copy from the tile at (top, left), and add what was copied to each patch's sum.
+    """Copy from the tile at (top, left), and if `summed`, add what was copied to `sums`.
 
     `rows` and `spans` are an `Axis`'s `sources` and `spans`.
     """
@@ -46,10 +47,11 @@ def scatter(
                 for channel in range(channels):
                     for i in range(count):
                         patches[patch, channel, y, x + i] = line[i * channels + channel]
-            for i in range(len(line)):
-                total += line[i]
+            if summed:
+                for i in range(len(line)):
+                    total += line[i]
         sums[patch] = total
 
 
 # Loaded now, so that forked workers share the 8-bit version instead of each loading it each epoch.
-scatter.compile("(u1[:, :, ::1], i8, i8, i8[::1], i8[:, ::1], u1[:, :, :, ::1], i8[::1])")
+scatter.compile("(u1[:, :, ::1], i8, i8, i8[::1], i8[:, ::1], u1[:, :, :, ::1], i8[::1], b1)")
