@@ -5,6 +5,7 @@ import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import nibabel as nib
 import numpy as np
@@ -40,7 +41,7 @@ def is_dicom_series(folder: Path) -> bool:
 
 
 def _nifti_header(path: Path) -> Header:
-    header = nib.Nifti1Image.from_image(nib.load(path)).header
+    header: Any = nib.load(path).header
     spacing = tuple(float(zoom) for zoom in header.get_zooms()[:3])
     return Header(header.get_data_shape(), header.get_data_dtype().name, spacing)
 

@@ -1,0 +1,31 @@
+"""Attach the probe as Python starts, then run the `sitecustomize` that this one hides."""
+
+import contextlib
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+
+
+def _attach() -> None:
+    # Under its usual name, so that a process which also imports repro has one probe, not two.
+    spec = importlib.util.spec_from_file_location("repro.probe", _HERE.parent / "__init__.py")
+    assert spec and spec.loader
+    probe = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(probe)
+    probe.install()
+
+
+def _run_hidden() -> None:
+    sys.path[:] = [entry for entry in sys.path if Path(entry) != _HERE]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
+    if spec and spec.loader:
+        module = sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+with contextlib.suppress(Exception):
+    _attach()
+_run_hidden()
