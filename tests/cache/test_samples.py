@@ -14,7 +14,7 @@ from monai.transforms.utils import map_binary_to_indices
 
 from repro.remedies import MappedCacheDataset
 from repro.remedies.cache import voxel_index
-from repro.remedies.cache.codec import Stored
+from repro.remedies.cache.entry import open_entry, write_entry
 
 from .helpers import KEYS, assert_matches_cache_dataset, assert_same, files, load, write_pair
 
@@ -205,22 +205,40 @@ def test_the_label_is_scanned_once(tmp_path, cache_dir, monkeypatch):
     monkeypatch.setattr(voxel_index, "map_binary_to_indices", counted)
     monkeypatch.delattr("monai.transforms.croppad.array.map_binary_to_indices")
     MappedCacheDataset([item], [load(), by_label()], cache_dir)[0]
-    assert scanned == [voxel_index.BLOCK_VOXELS] * 4
+    assert scanned == [32 * 64] * 4
 
 
-@given(
-    voxels=st.integers(1, 100_000),
-    channels=st.integers(1, 3),
-    density=st.sampled_from([0, 1e-4, 0.5, 1]),
-    seed=st.integers(0, 99),
-)
-def test_the_index_finds_the_voxels_that_monai_lists(voxels, channels, density, seed):
+SHAPES = st.tuples(
+    st.integers(1, 3),
+    st.lists(st.integers(1, 4), max_size=2),
+    st.integers(1, 70),
+    st.integers(1, 140),
+).map(lambda parts: (parts[0], *parts[1], *parts[2:]))
+
+
+def stored(folder, array):
+    write_entry(folder / "array", array, [])
+    entry = open_entry(folder / "array")
+    return entry.decoder.stored(entry.tree)
+
+
+@given(shape=SHAPES, seed=st.integers(0, 99))
+def test_any_box_reads_as_numpy_slices_it(tmp_path_factory, shape, seed):
     rng = np.random.default_rng(seed)
-    label, image = rng.random((channels, voxels)) < density, rng.random((1, voxels))
-    stored = [Stored(array, {"dtype": array.dtype.str}) for array in (label, image)]
-    blocks = voxel_index.Blocks(*stored, 0.4)
+    array = rng.random(shape)
+    volume = stored(tmp_path_factory.mktemp("box"), array)
+    box = tuple(slice(*sorted(rng.choice(size + 1, 2, False).tolist())) for size in shape)
+    np.testing.assert_array_equal(volume.read(box), array[box])
+    np.testing.assert_array_equal(volume.read(), array)
+
+
+@given(shape=SHAPES, density=st.sampled_from([0, 1e-3, 0.5, 1]), seed=st.integers(0, 99))
+def test_the_index_finds_the_voxels_that_monai_lists(tmp_path_factory, shape, density, seed):
+    rng, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("index")
+    label, image = rng.random(shape) < density, rng.random((1, *shape[1:]))
+    blocks = voxel_index.Blocks(stored(folder, label), stored(folder, image), 0.4)
     for side, listed in enumerate(map_binary_to_indices(label, image, 0.4)):
-        found = voxel_index.Positions(blocks, blocks.running_counts(), side)
+        found = voxel_index.Positions(blocks, blocks.counts(), side)
         assert len(found) == len(listed)
         ranks = [0, len(listed) - 1, *rng.integers(len(listed), size=5)] if len(listed) else []
         assert [found[rank] for rank in ranks] == list(listed[ranks])

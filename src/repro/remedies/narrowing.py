@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 _CHUNK = 1 << 18
 
 
-def pieces(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+def _pieces(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
     """The array in runs short enough to convert without a whole second copy."""
     flat = array.reshape(-1)
     return (flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK))
@@ -22,7 +22,7 @@ def narrowest(array: NDArray[Any]) -> np.dtype[Any]:
             with np.errstate(invalid="ignore"):
                 if all(
                     piece.astype(candidate).astype(array.dtype).tobytes() == piece.tobytes()
-                    for piece in pieces(array)
+                    for piece in _pieces(array)
                 ):
                     return candidate
     return array.dtype

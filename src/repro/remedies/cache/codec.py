@@ -13,11 +13,9 @@ import numpy as np
 import torch
 from monai.data import MetaTensor
 from monai.utils import TraceKeys
-from numpy.typing import NDArray
 
-from ..narrowing import narrowest, pieces
-
-Array = NDArray[Any]
+from ..narrowing import narrowest
+from .tiles import Array, Box, Tiled, tiles
 
 # Smaller arrays, such as a NIfTI header's fields, go in the compressed JSON.
 _INLINE_BYTES = 512
@@ -80,8 +78,8 @@ class Encoder:
             yield bytes(padding := -offset % stored.alignment)
             record.update(stored=stored.str, offset=offset + padding)
             offset += padding + array.size * stored.itemsize
-            for chunk in pieces(array):
-                yield chunk.astype(stored, copy=False).view(np.uint8)
+            for tile in tiles(array):
+                yield np.ascontiguousarray(tile, stored).reshape(-1).view(np.uint8)
 
     def _number(self, value: Any) -> int:
         # An array that appears twice comes back as one array, as it does from `deepcopy`.
@@ -142,10 +140,15 @@ _LEAVES: dict[str, Any] = {
 
 @dataclass
 class Stored:
-    """An array still in its file. `raw` is read-only, and perhaps of a narrower type."""
+    """An array still in its file, perhaps in a narrower type. Reading it always copies."""
 
-    raw: Array
     record: dict[str, Any]
+    mapping: mmap.mmap
+    start: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.record["shape"])
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -158,8 +161,18 @@ class Stored:
         dtype, device = self.record["tensor"]
         return torch.from_numpy(voxels).view(_torch_dtype(dtype)).to(device)
 
-    def read(self, where: Any = ...) -> Any:
-        return self.restore(self.raw[where].astype(self.dtype))
+    def copy_to(self, out: Array, box: Box) -> None:
+        if "hex" in self.record:
+            out[...] = _inline(self.record)[box]
+        else:
+            offset, stored = self.start + self.record["offset"], np.dtype(self.record["stored"])
+            Tiled(self.mapping, offset, self.shape, stored).copy_to(out, box)
+
+    def read(self, box: Box | None = None) -> Any:
+        box = box or tuple(slice(0, size) for size in self.shape)
+        voxels = np.empty([part.stop - part.start for part in box], self.dtype)
+        self.copy_to(voxels, box)
+        return self.restore(voxels)
 
 
 def with_state(tensor: torch.Tensor, state: dict[str, Any]) -> MetaTensor:
@@ -201,12 +214,7 @@ class Decoder:
         """The array that `node` stands for, unread, or None if it stands for something else."""
         if type(node) is not list or node[0] != "array":
             return None
-        record = self._table[node[1]]
-        if "hex" in record:
-            return Stored(_inline(record), record)
-        count, offset = int(np.prod(record["shape"])), self._start + record["offset"]
-        raw = np.frombuffer(self._mapping, record["stored"], count, offset)
-        return Stored(raw.reshape(record["shape"]), record)
+        return Stored(self._table[node[1]], self._mapping, self._start)
 
     def _array(self, number: int) -> Any:
         if number not in self._arrays:
@@ -214,9 +222,7 @@ class Decoder:
             if "hex" in record and "tensor" not in record:
                 value = _inline(record)
             else:
-                stored = self.stored(["array", number])
-                assert stored is not None
-                value = stored.read()
+                value = Stored(record, self._mapping, self._start).read()
             if "state" in record:
                 value = with_state(value, self.decode(record["state"]))
             self._arrays[number] = value
@@ -224,4 +230,4 @@ class Decoder:
 
 
 def _inline(record: dict[str, Any]) -> Array:
-    return np.frombuffer(bytearray.fromhex(record["hex"]), record["dtype"]).reshape(record["shape"])
+    return np.ndarray(record["shape"], record["dtype"], bytearray.fromhex(record["hex"]))

@@ -21,9 +21,10 @@ from monai.transforms import (
 from monai.utils import convert_to_tensor
 from scipy.sparse.csgraph import connected_components
 
-from .codec import Array, Stored, with_state
+from .codec import Stored, with_state
 from .entry import Entry
-from .voxel_index import BACKGROUND, FOREGROUND, Blocks, Positions
+from .tiles import Array, Box
+from .voxel_index import BACKGROUND, FOREGROUND, Blocks, ListedPositions, Positions
 
 # Not their subclasses, which might look at the voxels.
 CROPS = (RandSpatialCropd, RandSpatialCropSamplesd, RandCropByPosNegLabeld)
@@ -37,7 +38,7 @@ def read_crops(entry: Entry, crop: Any, derived: Derived, *, last: bool) -> Any 
     decoder = entry.decoder
     nodes = decoder.members(entry.tree)
     volumes = {key: decoder.stored(nodes[key]) for key in crop.keys if key in nodes}
-    cropped = {key: volume for key, volume in volumes.items() if volume and volume.raw.size}
+    cropped = {key: volume for key, volume in volumes.items() if volume and all(volume.shape)}
     if not cropped or len(cropped) < len(volumes):
         return None
     data: dict[Any, Any] = {}
@@ -56,7 +57,7 @@ def read_crops(entry: Entry, crop: Any, derived: Derived, *, last: bool) -> Any 
     result = apply_transform(crop, data, lazy=False)
     samples = result if isinstance(result, list) else [result]
     for key, volume in cropped.items():
-        boxes = np.array([_box(sample[key], volume.raw.shape) for sample in samples])
+        boxes = np.array([_box(sample[key], volume.shape) for sample in samples])
         tensors = [_read(volume, box) for box in boxes] if last else _read_as_views(volume, boxes)
         for sample, tensor in zip(samples, tensors, strict=True):
             tracked = isinstance(sample[key], MetaTensor)
@@ -73,23 +74,23 @@ def _positions(
         stored(nodes[key]) for key in (crop.fg_indices_key, crop.bg_indices_key) if key in nodes
     ]
     if given:
-        lists = [volume.raw for volume in given if volume]
+        lists = [ListedPositions(volume) for volume in given if volume]
         return lists if len(lists) == 2 else None
     label, image = stored(nodes.get(crop.label_key)), stored(nodes.get(crop.image_key))
-    if label is None or label.raw.ndim < 2:
+    if label is None or len(label.shape) < 3:
         return None
-    if crop.image_key in nodes and (image is None or image.raw.shape[1:] != label.raw.shape[1:]):
+    if crop.image_key in nodes and (image is None or image.shape[1:] != label.shape[1:]):
         return None
     if crop.cropper.fg_indices is not None or crop.cropper.bg_indices is not None:
         return None
     threshold = crop.cropper.image_threshold
     blocks = Blocks(label, image, threshold)
-    counts = derived(entry, (crop.label_key, crop.image_key, threshold), blocks.running_counts)
+    counts = derived(entry, (crop.label_key, crop.image_key, threshold), blocks.counts)
     return [Positions(blocks, counts, side) for side in (FOREGROUND, BACKGROUND)]
 
 
 def _stand_in(entry: Entry, volume: Stored) -> torch.Tensor:
-    hollow = torch.empty(volume.raw.shape, device="meta")
+    hollow = torch.empty(volume.shape, device="meta")
     state = volume.record.get("state")
     return with_state(hollow, entry.decoder.decode(state)) if state else hollow
 
@@ -101,7 +102,7 @@ def _box(view: torch.Tensor, shape: tuple[int, ...]) -> Array:
         return np.array([start, start + view.shape])
 
 
-def _slices(box: Array) -> tuple[slice, ...]:
+def _slices(box: Array) -> Box:
     return tuple(map(slice, *box.tolist()))
 
 
@@ -128,10 +129,10 @@ def _read_as_views(volume: Stored, boxes: Array) -> list[torch.Tensor]:
     for group in set(groups):
         members = np.flatnonzero(groups == group)
         corner = starts[members].min(axis=0)
-        shape = np.minimum(stops[members].max(axis=0) - corner + 1, volume.raw.shape)
+        shape = np.minimum(stops[members].max(axis=0) - corner + 1, volume.shape)
         buffer = np.zeros(shape, volume.dtype)
         for box in boxes[members]:
-            buffer[_slices(box - corner)] = volume.raw[_slices(box)]
+            volume.copy_to(buffer[_slices(box - corner)], _slices(box))
         tensor = _tensor(volume.restore(buffer))
         views.update({member: tensor[_slices(boxes[member] - corner)] for member in members})
     return [views[member] for member in sorted(views)]

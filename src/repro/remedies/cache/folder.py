@@ -9,10 +9,10 @@ from typing import Any
 
 from filelock import Timeout
 
-from .codec import Array
 from .entry import SUFFIX, Entry, building, is_ours, open_entry, write_entry
 from .fingerprint import Fingerprinter
 from .sources import unchanged
+from .tiles import Array
 
 # ITEM-PIPELINE for an entry, and ITEM-PIPELINE-BUILD-SETTINGS for an array derived from one.
 _NAME = re.compile(

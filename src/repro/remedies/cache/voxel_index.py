@@ -1,59 +1,84 @@
 """The n-th foreground or background voxel of a label, found without scanning the label.
 
 MONAI lists every voxel's position, 8 bytes each, and picks one at random. A running count for
-each block of voxels leads to the same one: find the block, then let MONAI list only that block.
+each block of rows leads to the same one: find the block, then let MONAI list only that block.
 """
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from monai.transforms.utils import map_binary_to_indices
 
-from .codec import Array, Stored
+from .codec import Stored
+from .tiles import ROWS, Array
 
-BLOCK_VOXELS = 1 << 15
 FOREGROUND, BACKGROUND = 0, 1
 
 
 class Blocks:
-    """A label, and perhaps the image that bounds its background, in runs of voxels."""
+    """A label, and perhaps the image that bounds its background, as a few rows of each plane."""
 
     def __init__(self, label: Stored, image: Stored | None, threshold: float) -> None:
-        self._label = _flattened(label)
-        self._image = image and _flattened(image)
-        self._threshold = threshold
+        self._label, self._image, self._threshold = label, image, threshold
+        _, *self._planes, self._height, self._width = label.shape
+        self._tops = range(0, self._height, ROWS)
 
-    def positions(self, block: int) -> Any:
-        """The foreground's and the background's positions within the block."""
-        where = np.s_[:, block * BLOCK_VOXELS : (block + 1) * BLOCK_VOXELS]
-        image = self._image and self._image.read(where)
-        return map_binary_to_indices(self._label.read(where), image, self._threshold)
+    def counts(self) -> Array:
+        """The foreground's and the background's voxels in each block."""
+        planes = math.prod(self._planes)
+        counts = np.empty((2, planes, len(self._tops)), np.int64)
+        for number, top in enumerate(self._tops):
+            block_voxels = min(ROWS, self._height - top) * self._width
+            found = self._listed([slice(0, size) for size in self._planes], top)
+            for side, positions in enumerate(found):
+                edges = np.searchsorted(positions, np.arange(planes + 1) * block_voxels)
+                counts[side, :, number] = np.diff(edges)
+        return counts.reshape(2, -1)
 
-    def running_counts(self) -> Array:
-        """For foreground and background, how many voxels precede each block, then the total."""
-        blocks = range(-(-self._label.raw.shape[1] // BLOCK_VOXELS))
-        counts = [[0, 0], *([len(found) for found in self.positions(block)] for block in blocks)]
-        return np.cumsum(counts, axis=0).T
+    def position(self, side: int, block: int, rank: int) -> int:
+        """Where in the flattened label the block's n-th voxel of that side is."""
+        plane, number = divmod(block, len(self._tops))
+        place = np.unravel_index(plane, self._planes)
+        top = self._tops[number]
+        within = self._listed([slice(int(at), int(at) + 1) for at in place], top)[side][rank]
+        return (plane * self._height + top) * self._width + int(within)
+
+    def _listed(self, planes: list[slice], top: int) -> list[Array]:
+        box = (*planes, slice(top, min(top + ROWS, self._height)), slice(0, self._width))
+
+        def read(volume: Stored) -> Any:
+            return volume.read((slice(0, volume.shape[0]), *box))
+
+        image = read(self._image) if self._image else None
+        return [*map(np.asarray, map_binary_to_indices(read(self._label), image, self._threshold))]
 
 
-@dataclass
 class Positions:
     """Stands in for one of MONAI's lists, of which it only asks the length and single items."""
 
-    blocks: Blocks
-    running_counts: Array
-    side: int
+    def __init__(self, blocks: Blocks, counts: Array, side: int) -> None:
+        self._blocks, self._side = blocks, side
+        self._ends = np.cumsum(counts[side])
 
     def __len__(self) -> int:
-        return int(self.running_counts[self.side, -1])
+        return int(self._ends[-1])
 
     def __getitem__(self, rank: int) -> int:
-        before = self.running_counts[self.side]
-        block = int(np.searchsorted(before, rank, side="right")) - 1
-        within = self.blocks.positions(block)[self.side][rank - int(before[block])]
-        return block * BLOCK_VOXELS + int(within)
+        block = int(np.searchsorted(self._ends, rank, side="right"))
+        before = int(self._ends[block - 1]) if block else 0
+        return self._blocks.position(self._side, block, rank - before)
 
 
-def _flattened(volume: Stored) -> Stored:
-    return replace(volume, raw=volume.raw.reshape(len(volume.raw), -1))
+@dataclass
+class ListedPositions:
+    """A list that the pipeline made itself, with FgBgToIndicesd, read one item at a time."""
+
+    stored: Stored
+
+    def __len__(self) -> int:
+        return self.stored.shape[0]
+
+    def __getitem__(self, rank: int) -> int:
+        return int(self.stored.read((slice(rank, rank + 1),))[0])
