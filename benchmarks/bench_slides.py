@@ -8,6 +8,10 @@ clock. Grids are timed in CPU seconds, a slide's opening included, against one `
 with each reader's default cache. Times are medians of interleaved repeats. Memory is the rise in a
 fresh process's peak resident size after its imports, less the patches returned.
 
+On the tile grid cuCIM does little but decode, while ours also puts the channels first. Its speed
+there varies between runs, as libjpeg-turbo's does with the alignment of its buffer. On a small
+slide MONAI's copies cost less, so even "only decoding" may not be 3.5 times as fast.
+
 cuCIM is not in the `bench` extra, because it depends on CUDA's libraries. Its CPU reader works
 without them: `pip install --no-deps cucim-cu12`.
 """
@@ -25,6 +29,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 import torch
+from imagecodecs import jpeg_decode
 from monai.data import WSIReader
 from monai.transforms import GridPatch
 
@@ -61,8 +66,12 @@ def monai_bag(path, backend):
 
 
 def only_decode(path):
+    """Read and decode each tile, into one unaligned buffer, which is libjpeg-turbo's best case."""
+    out = np.empty(SIDE * SIDE * 3 + 8, np.uint8)[8:].reshape(SIDE, SIDE, 3)
     with tifffile.TiffFile(path) as tiff:
-        deque(tiff.pages[0].segments(maxworkers=1), maxlen=0)
+        page = tiff.pages[0]
+        for data, _ in tiff.filehandle.read_segments(page.dataoffsets, page.databytecounts):
+            jpeg_decode(data, out=out)
 
 
 def bag_rows(name, path, repeats):
@@ -183,13 +192,13 @@ def run():
         svs = samples / "slides" / "CMU-1-Small-Region.svs"
         yield from bag_rows("real tissue 11,868×11,100", real_mosaic(svs), 5)
         yield from grid_rows("real SVS, off the tiles", svs, 0, 2, 5)
-        yield from grid_rows("real tissue, on the tiles", real_mosaic(svs), 0, 1, 1)
+        yield from grid_rows("real tissue, on the tiles", real_mosaic(svs), 0, 1, 3)
     else:
         yield not_run("Real tissue", "all", "REPRO_SAMPLES is not set")
-    yield from bag_rows("synthetic 11,900×11,100", large, 3)
+    yield from bag_rows("synthetic 11,900×11,100", large, 5)
     yield from bag_rows("synthetic 4,000×4,000", small, 5)
     yield from grid_rows("synthetic, off the tiles", small, 100, 2, 5)
     yield from grid_rows("synthetic, on the tiles", small, 0, 1, 5)
-    tissue = {"threshold": THRESHOLD, "offset": 100}
-    yield memory_row((50_000, 50_000), "threshold, off the tiles", **tissue)
-    yield memory_row((1024, 500_000), "threshold, off the tiles", **tissue)
+    yield memory_row((50_000, 50_000), "tissue, off the tiles", threshold=THRESHOLD, offset=100)
+    darkest = {"num_patches": 100, "sort_fn": "min", "offset": 100}
+    yield memory_row((1024, 500_000), "100 darkest, off the tiles", **darkest)

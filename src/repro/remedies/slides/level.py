@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
+from tifffile.tifffile import jpeg_decode_colorspace
 
 MAX_TILE_BYTES = 96 * 2**20
 RAW_STRIP_BYTES = 2**20
@@ -67,6 +69,11 @@ class Level:
         self._key = key = series.keyframe
         # tifffile reads the file to choose a decoder, so that must happen before any thread does.
         self._decoder = key.decode
+        self._is_jpeg = key.compression == tifffile.COMPRESSION.JPEG and key.jpegheader is None
+        self._is_rgb_jpeg = self._is_jpeg and key.shaped[-1] == 3 and key.bitspersample == 8
+        self._colours = jpeg_decode_colorspace(
+            key.photometric, key.planarconfig, key.extrasamples, key.is_jfif
+        )
         pages = list(series.pages)
         if series.axes not in ("YX", "YXS", "SYX", "CYX") or series.dtype.kind not in "uif":
             raise self._unsupported(f"it holds {series.dtype} with axes {series.axes}")
@@ -132,12 +139,32 @@ class Level:
             return np.full((*self.tile_shape, key.shaped[-1]), key.nodata, self.dtype)
         data = self._read(start, size)
         # libjpeg fills the rest of an unfinished tile with grey. NDPI's tiles have no end mark.
-        is_jpeg = key.compression == tifffile.COMPRESSION.JPEG and key.jpegheader is None
-        if is_jpeg and data.rfind(JPEG_END) < 0:
+        if self._is_jpeg and data.rfind(JPEG_END) < 0:
             raise ValueError("its JPEG data breaks off")
+        height, width = self.tile_shape
+        # A tile on the edge may be stored smaller than the others.
+        inside = (row + 1) * height <= self.shape[0] and (column + 1) * width <= self.shape[1]
+        if self._is_rgb_jpeg and inside:
+            return self._decode_rgb_jpeg(data, page.jpegtables)
         decoded = self._decoder(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)
         pixels: NDArray[Any] = decoded[0][0]
         return pixels
+
+    def _decode_rgb_jpeg(self, data: bytes, tables: bytes | None) -> NDArray[Any]:
+        """Decode as tifffile does, but into memory that is deliberately not aligned.
+
+        Given aligned memory, libjpeg-turbo writes past the processor's cache, and a decode then
+        takes about 1.4 times as long. tifffile's own buffers are aligned or not by chance.
+        """
+        pixels = np.empty(math.prod(self.tile_shape) * 3 + 8, np.uint8)[8:]
+        stored, wanted = self._colours
+        return imagecodecs.jpeg_decode(
+            data,
+            tables=tables,
+            colorspace=stored,
+            outcolorspace=wanted,
+            out=pixels.reshape(*self.tile_shape, 3),
+        )
 
     def _read(self, start: int, size: int) -> bytes:
         with self._lock:
