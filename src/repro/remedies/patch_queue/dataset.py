@@ -102,7 +102,7 @@ class PatchQueue(IterableDataset[tio.Subject]):
         rank, world = rank_and_world()
         rng = np.random.default_rng([int(torch.randint(2**62, ())), rank])
         order = np.arange(len(self._counts))
-        if self.shuffle_subjects:
+        if self.shuffle_subjects and world > 1:
             # The ranks agree on the deal without talking, however each of them was seeded.
             np.random.default_rng(self._epoch).shuffle(order)
         mine = share(self._counts, order, rank, world)

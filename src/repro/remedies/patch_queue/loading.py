@@ -25,7 +25,7 @@ def speed_up_loading(_worker_id: int) -> None:
         finally:
             torch.cat = previous
 
-    tio.Image.load = load_by_slabs  # type: ignore[method-assign]
+    tio.Image.load = load_by_slabs  # type: ignore[assignment]
 
 
 def cat(tensors: Any, *args: Any, **options: Any) -> torch.Tensor:

@@ -1,7 +1,10 @@
 """The trainer's side: a thread that takes patches from the workers while the budget has room."""
 
 import itertools
+import os
+import sys
 import threading
+import traceback
 from collections import deque
 
 from .crew import Crew, Worker
@@ -14,13 +17,14 @@ class Refill:
 
     def __init__(self, crew: Crew, jobs: list[Job], *, interleave: bool) -> None:
         self._crew: Crew | None = crew
+        self._pid = os.getpid()
         self._changed = threading.Condition()
         self._waiting: deque[Stored] = deque()
         self._held_bytes = 0
         self._largest_bytes = 0
         self._starved = False
         self._closed = False
-        self._error: BaseException | None = None
+        self._errors: list[BaseException] = []
         cutting = max(2, len(crew.workers) // 3) if interleave else 1
         self._thread = threading.Thread(
             target=self._run, args=(crew, jobs, cutting), name="repro refill", daemon=True
@@ -31,8 +35,8 @@ class Refill:
         """The next patch. It counts against the budget until it is released."""
         with self._changed:
             while not self._waiting:
-                if self._error:
-                    raise self._error
+                if self._errors:
+                    raise self._errors.pop()  # Kept here, it would tie the queue into a cycle.
                 self._starved = True
                 self._changed.notify()
                 self._changed.wait()
@@ -51,6 +55,9 @@ class Refill:
 
     def close(self) -> None:
         """Abandon the epoch, unless it has finished."""
+        # In a forked child, and in an interpreter that is exiting, there is no thread to stop.
+        if self._pid != os.getpid() or sys.is_finalizing():
+            return
         with self._changed:
             self._closed = True
             self._changed.notify()
@@ -61,6 +68,7 @@ class Refill:
                 self._thread.join()
                 crew.end()
         self._waiting.clear()
+        self._errors.clear()
 
     def _run(self, crew: Crew, jobs: list[Job], cutting: int) -> None:
         """The first `cutting` workers in line take turns, while the rest load their subjects."""
@@ -73,10 +81,12 @@ class Refill:
                 elif worker.subjects_left:
                     line.append(worker)
         except BaseException as error:
+            traceback.clear_frames(error.__traceback__)  # They hold shared buffers.
             with self._changed:
-                self._error = error
+                self._errors.append(error)
                 self._changed.notify()
-        if self._error or self._closed or not crew.persistent:
+            crew.end()
+        if self._closed or not crew.persistent:
             crew.end()
 
     def _receive(self, crew: Crew, worker: Worker) -> bool:

@@ -27,6 +27,8 @@ class SharedBatchLoader(DataLoader[Any]):
         resampling: How Lightning puts its own sampler in. Give your settings to `loader`.
     """
 
+    loader: DataLoader[Any]
+
     def __init__(self, loader: DataLoader[Any], **resampling: Any) -> None:
         if not isinstance(loader, DataLoader):
             raise TypeError(
@@ -71,11 +73,10 @@ class SharedBatchLoader(DataLoader[Any]):
 
     def _as_wrapped(self) -> DataLoader[Any]:
         """This object under the wrapped loader's class, whose own `__iter__` must still run."""
-        view: DataLoader[Any] = object.__new__(_sharing(type(self.loader)))
+        kind: type = type(self.loader)
+        view: DataLoader[Any] = object.__new__(_sharing(kind))
         object.__setattr__(view, "__dict__", vars(self))
         return view
-
-    loader: DataLoader[Any]
 
 
 @functools.cache

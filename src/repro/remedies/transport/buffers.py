@@ -9,9 +9,11 @@ the last view of the contents dies. So there is no lock for a killed process to 
 import itertools
 import mmap
 import os
+import re
 import weakref
 from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -78,6 +80,9 @@ class _Buffer:
         try:
             self.storage = _new_shared(_ALIGN_BYTES + size_bytes)
         except RuntimeError as error:
+            # PyTorch leaves behind the file that it could not fill, and names it in the error.
+            for name in re.findall(r"</(torch_\w+)>", str(error)):
+                Path("/dev/shm", name).unlink(missing_ok=True)
             raise no_shared_memory(f"a buffer of {size_bytes:,} bytes", error) from error
         self.number = number
         self.size_bytes = size_bytes

@@ -20,7 +20,10 @@ from .buffers import Mappings, no_shared_memory
 class _Inbox:
     """What the iterator reads in place of the workers' queue."""
 
-    def __init__(self) -> None:
+    def __init__(self, task_queues: object) -> None:
+        # Held from the thread. Collected in one cycle with the iterator, they would close before
+        # it could tell the workers to end, and it would wait five seconds for each.
+        self._task_queues = task_queues
         self.items: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def get(self, timeout: float) -> Any:
@@ -65,6 +68,9 @@ class ReceivingIterator(_MultiProcessingDataLoaderIter):
             if error.errno != errno.ENOSPC:
                 raise
             self._shutdown = True
+            for worker in getattr(self, "_workers", ()):
+                worker.kill()
+                worker.join()
             raise no_shared_memory("the workers' queues", error) from error
         if self._pin_memory:
             return  # The pinning thread does the receiving.
@@ -72,7 +78,7 @@ class ReceivingIterator(_MultiProcessingDataLoaderIter):
         # With the workers as its only writers, the pipe closes when they end. That stops the
         # thread, even halfway through a killed worker's message.
         results._writer.close()
-        self._inbox = self._data_queue = _Inbox()  # type: ignore[assignment]
+        self._inbox = self._data_queue = _Inbox(self._index_queues)  # type: ignore[assignment]
         self._thread = threading.Thread(
             target=self._inbox.fill, args=(results,), name="repro receiver", daemon=True
         )
@@ -99,7 +105,7 @@ class ReceivingIterator(_MultiProcessingDataLoaderIter):
 
     def dismiss(self) -> None:
         """Tell the workers to end, without waiting until they have."""
-        if not self._shutdown:
+        if not self._shutdown and self._pid == os.getpid():
             self._workers_done_event.set()
             for tasks in self._index_queues:
                 tasks.put(None)
