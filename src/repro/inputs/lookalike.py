@@ -6,7 +6,7 @@ as `122x101x112:int32:uint8:3x3x3:nii.gz:1`. The label type is `none` where ther
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -66,3 +66,13 @@ def make_like(description: str) -> list[dict[str, Path]]:
                 del item["label"]
             items.append(item)
     return items
+
+
+def summary(items: Sequence[dict[str, Path]]) -> str:
+    """In words: the number of volumes, and the shapes and types of each item's first file."""
+    headers = [read_header(path) for path in {next(iter(item.values())) for item in items}]
+    ends = dict.fromkeys(pick(headers, key=lambda h: h.voxels).shape for pick in (min, max))
+    shapes = " to ".join("×".join(map(str, shape)) for shape in ends)
+    types = " or ".join(sorted({header.dtype for header in headers}))
+    labelled = ", with labels" if len(items[0]) > 1 else ""
+    return f"{len(headers)} volume{'s' * (len(headers) > 1)} of {shapes} {types}{labelled}"

@@ -98,6 +98,8 @@ class Result(Record):
     findings: list[Finding] = []
     fix: Text = ""
     data: Text = ""
+    # Until a run says that its data are synthetic, they are taken to be the user's own.
+    synthetic: bool = False
     stand_ins: list[Text] = []
     limits: list[Text] = []
     rerun: Text = ""

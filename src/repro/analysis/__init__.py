@@ -1,0 +1,1 @@
+"""Records in; comparisons, verdicts and findings out. No I/O."""

@@ -1,0 +1,1 @@
+"""Records in; figures, tables, Markdown and HTML out. Nothing here imports torch."""

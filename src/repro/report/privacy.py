@@ -1,0 +1,81 @@
+"""Take paths and names out of text that will be posted. A medical file's name is a patient's."""
+
+import contextlib
+import getpass
+import re
+import socket
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent.parent
+_PATH = r"(?<![\w$:/.<})\]*])(?:~|\.\.?)?/(?!dev/shm|proc/|sys/)[^\s'\"`,;)/][^\s'\"`,;)]*"
+_FILE = r"(?<![^\s'\"`(=])[^\s'\"`(=]*\w\.(?:nii(?:\.gz)?|nrrd|nhdr|mh[ad]|dcm|svs|ndpi|tiff?)\b"
+
+
+def shipped_notebooks() -> Path:
+    """`notebooks/` of the clone, or its copy in the wheel."""
+    packaged = _PACKAGE / "notebooks"
+    return packaged if packaged.is_dir() else _PACKAGE.parent.parent / "notebooks"
+
+
+@cache
+def _own_text() -> str:
+    files = [*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.j2"), *shipped_notebooks().glob("*.ipynb")]
+    return " ".join(file.read_text("utf-8") for file in files).lower()
+
+
+@cache
+def _own_words() -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", _own_text()))
+
+
+class Scrubber:
+    """Replaces any absolute path or image file's name, the user's and host's names, and every part
+    of the paths given to `hide`.
+
+    A word that the product itself prints, such as "data" or "image", is left alone: it gives
+    nothing away, and replacing it would garble the report.
+    """
+
+    def __init__(self) -> None:
+        self._whole: set[str] = set()
+        self._parts: set[str] = set()
+        self._patterns: list[re.Pattern[str]] | None = None
+        self._done: dict[str, str] = {}
+        self.hide([Path.cwd(), Path.home(), socket.gethostname()])
+        with contextlib.suppress(KeyError, OSError):  # A container's uid may have no name.
+            self.hide([getpass.getuser()])
+
+    def hide(self, paths: Iterable[str | Path]) -> None:
+        for path in map(Path, paths):
+            if len(path.parts) > 1:
+                self._whole.add(str(path))
+            for part in path.parts:
+                self._parts.update((part, part.partition(".")[0], *re.findall(r"[^\W_]{4,}", part)))
+        self._patterns = None
+        self._done.clear()
+
+    def _compile(self) -> list[re.Pattern[str]]:
+        def telling(part: str) -> bool:
+            names_something = re.search(r"[^\W\d_]|\d{5}", part) and len(part) > 2
+            return bool(names_something) and part.lower() not in _own_words()
+
+        def any_of(texts: Iterable[str]) -> str:
+            return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
+
+        return [
+            re.compile(rf"(?<!\w)(?:{any_of(self._whole)})[^\s'\"`,;)]*|{_PATH}|{_FILE}", re.I),
+            re.compile(rf"(?<![^\W_])(?:{any_of(filter(telling, self._parts))})(?![^\W_])", re.I),
+        ]
+
+    def __call__(self, text: str) -> str:
+        if text not in self._done:
+            paths, parts = self._patterns = self._patterns or self._compile()
+            clean = paths.sub(lambda m: m[0] if _is_own(m[0]) else "<path>", text)
+            self._done[text] = parts.sub("<name>", clean)
+        return self._done[text]
+
+
+def _is_own(path: str) -> bool:
+    return f'"{path.lower()}' in _own_text()

@@ -1,0 +1,28 @@
+"""The verdict in a terminal."""
+
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from repro.records import Result
+from repro.report.folder import what_to_post
+
+
+def _printable(text: str) -> str:
+    """A stranger's result must not send escape codes to the terminal."""
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
+def print_verdict(folder: Path, result: Result, console: Console) -> None:
+    lines = [(result.case.title, "")]
+    if result.status != "complete":
+        lines.append((f"Not complete: {result.status}. ", "What was measured is kept."))
+    lines += [(f"{label}: ", line) for label, line in result.summary.items()]
+    lines += [(f"  {claim.verdict:>14}  ", claim.claim) for claim in result.claims]
+    if not result.claims:
+        lines += [(f"{one.cause}: ", f"{one.evidence} {one.advice}") for one in result.findings]
+    console.print()
+    for label, line in lines:
+        console.print(Text.assemble((_printable(label), "bold"), _printable(line)))
+    console.print(Text("\n" + what_to_post(folder, result)), soft_wrap=True)

@@ -1,0 +1,1 @@
+"""Find notebooks, check their parameters, and run them through papermill."""
