@@ -1,8 +1,9 @@
 """MappedCacheDataset.
 
 One sample from `dataset[index]` on one thread: load, window the intensities, then crop to 96³.
-Medians of interleaved repeats, with every cache built and its files in the page cache, unless
-the row says cold. blosc2 holds the same cached tensors in memory-mapped files, in the better of
+Medians of interleaved repeats, each of ten samples in a row where a sample takes under 20 ms.
+Every cache is built, and its files are in the page cache unless the row says cold.
+blosc2 holds the same cached tensors in memory-mapped files, in the better of
 two layouts. Under the same transforms it opens its files for each sample, as we do, and MONAI's
 crop picks the region and updates the metadata; bare, it only slices files that stay open.
 `copy_cache=False` returns a view and reads nothing. The CT is synthetic, with LiTS's types.
@@ -18,7 +19,9 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from copy import copy
+from functools import partial
 from pathlib import Path
+from timeit import timeit
 
 import psutil
 import torch
@@ -46,6 +49,13 @@ def crop():
 
 def by_label():
     return mt.RandCropByPosNegLabeld(KEYS, "label", 96, image_key="image")
+
+
+def per_sample(calls, repeats):
+    """Median seconds. Quick readers run ten samples in a row, as they would in a worker."""
+    runs = {name: 10 if timeit(call, number=1) < 0.02 else 1 for name, call in calls.items()}
+    bursts = {name: partial(timeit, call, number=runs[name]) for name, call in calls.items()}
+    return {name: seconds / runs[name] for name, seconds in side_by_side(bursts, repeats).items()}
 
 
 def reader(dataset):
@@ -90,7 +100,7 @@ def blosc2_rows(name, ours, cached, folder, target):
     layouts = blosc2_readers(cached, folder, **tiled), blosc2_readers(cached, folder)
     for number, peer in enumerate(["blosc2 under the same transforms", "bare blosc2"]):
         calls = {"ours": ours, "tiled": layouts[0][number], "default": layouts[1][number]}
-        seconds = side_by_side(calls, repeats=51)
+        seconds = per_sample(calls, repeats=9)
         best_s = min(seconds["tiled"], seconds["default"])
         yield speedup(name, seconds["ours"], peer, best_s, None if number else target)
 
@@ -106,11 +116,11 @@ def crop_rows(name, item, folder, targeted):
     uncopied.copy_cache = False
     persistent = PersistentDataset([item], pipeline(crop()), folder / "persistent")
     peers = {"CacheDataset": reader(in_memory), "PersistentDataset": reader(persistent)}
-    seconds = side_by_side({"ours": ours, **peers}, repeats=9)
+    seconds = per_sample({"ours": ours, **peers}, repeats=5)
     for peer in peers:
         yield speedup(name, seconds["ours"], peer, seconds[peer], 50 if targeted else None)
 
-    seconds = side_by_side({"ours": ours, "peer": reader(uncopied)}, repeats=51)
+    seconds = per_sample({"ours": ours, "peer": reader(uncopied)}, repeats=9)
     yield speedup(name, seconds["ours"], "`copy_cache=False`", seconds["peer"])
     if importlib.util.find_spec("blosc2"):
         yield from blosc2_rows(name, ours, in_memory._cache[0], folder, 2 if targeted else None)
@@ -119,7 +129,7 @@ def crop_rows(name, item, folder, targeted):
 
     ours = reader(MappedCacheDataset([item], pipeline(by_label()), folder / "mapped"))
     uncopied.transform = pipeline(by_label())
-    seconds = side_by_side({"ours": ours, "peer": reader(uncopied)})
+    seconds = per_sample({"ours": ours, "peer": reader(uncopied)}, repeats=3)
     work = f"{name}, RandCropByPosNegLabeld"
     yield speedup(work, seconds["ours"], "`copy_cache=False`", seconds["peer"])
 

@@ -152,7 +152,7 @@ class Stored:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.record["dtype"])
+        return np.dtype(str(self.record["dtype"]))
 
     def restore(self, voxels: Array) -> Any:
         """Copied voxels as the array or plain tensor that they came from."""
@@ -219,6 +219,7 @@ class Decoder:
     def _array(self, number: int) -> Any:
         if number not in self._arrays:
             record = self._table[number]
+            value: Any
             if "hex" in record and "tensor" not in record:
                 value = _inline(record)
             else:

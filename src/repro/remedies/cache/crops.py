@@ -98,7 +98,7 @@ def _stand_in(entry: Entry, volume: Stored) -> torch.Tensor:
 def _box(view: torch.Tensor, shape: tuple[int, ...]) -> Array:
     """The first voxel of a view, and the one past its last, on each axis."""
     with torch._C.DisableTorchFunctionSubclass():
-        start = np.array(np.unravel_index(view.storage_offset(), shape))
+        start = np.array(np.unravel_index(int(view.storage_offset()), shape))
         return np.array([start, start + view.shape])
 
 

@@ -219,7 +219,7 @@ def _object_parts(value: Any) -> list[Any]:
     recipe: Any = reduce(value) if reduce else value.__reduce_ex__(4)
     if isinstance(recipe, str):
         return [kind, recipe, getattr(value, "__dict__", None)]
-    make, arguments, state, items, pairs, *_ = *recipe, None, None, None
-    if isinstance(value, ImageReader) and release(kind.__module__):
+    make, arguments, state, items, pairs = [*recipe, None, None, None][:5]
+    if state and isinstance(value, ImageReader) and release(kind.__module__):
         state = {name: part for name, part in state.items() if name not in _READER_SCRATCH}
     return [kind, make, arguments, state, list(items or ()), list(pairs or ())]
