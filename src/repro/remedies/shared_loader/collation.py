@@ -1,6 +1,7 @@
 """Run the user's collate function in a worker so that the batch lands in reused buffers."""
 
 import itertools
+import pickle
 import threading
 import weakref
 from collections.abc import Callable
@@ -19,14 +20,14 @@ _addresses = itertools.count()
 class _Parcel:
     """Unpickles as the batch itself, so PyTorch's pinning thread needs to know nothing of it."""
 
-    def __init__(self, address: int, skeleton: bytes, ticket: Ticket) -> None:
-        self.contents = address, skeleton, tuple(ticket)
+    def __init__(self, opener: Callable[..., Any], *contents: Any) -> None:
+        self.recipe = opener, contents
 
     def __reduce__(self) -> Any:
-        return _open, self.contents
+        return self.recipe
 
 
-def _open(address: int, skeleton: bytes, ticket: Any) -> Any:
+def _open(address: int, skeleton: bytes, *ticket: Any) -> Any:
     return join(skeleton, _MAPPINGS[address].open(Ticket(*ticket)))
 
 
@@ -45,7 +46,9 @@ class SharingCollate:
         with self.allocator:
             batch = self.collate(samples)
         skeleton, parts = split(batch)
-        return _Parcel(self.address, skeleton, self.allocator.pool.send(parts))
+        if not parts and not self.allocator.pool.in_use:
+            return _Parcel(pickle.loads, skeleton)
+        return _Parcel(_open, self.address, skeleton, *self.allocator.pool.send(parts))
 
 
 class _Allocator:

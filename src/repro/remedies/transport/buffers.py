@@ -107,6 +107,10 @@ class Pool:
         self._made = 0
         self._messages = 0
 
+    @property
+    def in_use(self) -> bool:
+        return bool(self._buffers or self._retired)
+
     def empty(self, size_bytes: int) -> Bytes:
         """Memory to build an array in, which `send` then has no need to copy."""
         return self._take(size_bytes)[1]
