@@ -98,6 +98,11 @@ def _memory(label: str, read: Callable[[Memory], float], above_start: bool = Fal
     return Metric(label, peak, units.size, ("smaller", "larger"), at_cap=True)
 
 
+def _worker_uss(trial: Trial) -> float:
+    workers = (process.pid for process in trial.processes if process.role == "worker")
+    return median(_most(memory.uss_bytes.get(pid) for memory in trial.memory) for pid in workers)
+
+
 def _counter(label: str, read: Callable[[Sample], float | None], show: units.Format) -> Metric:
     def most(trial: Trial) -> float:
         return _most(map(read, trial.samples))
@@ -157,6 +162,7 @@ PEAK_PSS = _memory("Peak PSS", lambda memory: memory.pss_bytes)
 PEAK_UNRECLAIMABLE = _memory("Peak unreclaimable", lambda memory: memory.unreclaimable_bytes)
 ADDED_MEMORY = _memory("Memory above imports", lambda m: m.unreclaimable_bytes, above_start=True)
 PEAK_SHARED = _memory("Peak shared memory", lambda m: m.shared_bytes + m.in_flight_bytes)
+WORKER_USS = Metric("Worker's own", _worker_uss, units.size, ("smaller", "larger"), at_cap=True)
 
 PEAK_RSS_SUM = _counter("Peak summed RSS", lambda sample: sample.rss_sum_bytes, units.size)
 CPU_USER = _counter("User CPU", lambda sample: sample.cpu_user_s, units.seconds)
