@@ -25,6 +25,18 @@ def add_parameter_options(parser: ArgumentParser) -> None:
     )
     parser.add_argument("-f", dest="file", type=Path, metavar="PARAMS.yaml", help="-p overrides it")
     parser.add_argument(
+        "--with",
+        dest="releases",
+        action="append",
+        default=[],
+        metavar="PKG==VERSION",
+        help="use another release of a library, installed aside from this environment",
+    )
+    add_out_option(parser)
+
+
+def add_out_option(parser: ArgumentParser) -> None:
+    parser.add_argument(
         "--out", type=Path, default=Path("results"), metavar="DIR", help="default: results"
     )
 
@@ -45,15 +57,15 @@ def register(add: AddParser) -> None:
 
 def run(options: Namespace) -> int:
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-    from rich.text import Text
 
+    from repro.commands.progress import progress_bar, tell
     from repro.report.terminal import print_verdict
     from repro.runner.cases import find_notebook, notebook_paths
     from repro.runner.parameters import check
+    from repro.runner.releases import not_imported, parse_releases, release_environment
     from repro.runner.run import check_inputs, run_notebook
 
-    given = given_parameters(options)
+    given, releases = given_parameters(options), parse_releases(options.releases)
     names = notebook_paths() if options.case == "all" else [options.case]
     notebooks = [find_notebook(name) for name in names]
     # With `all`, a parameter goes to the notebooks that have it.
@@ -62,24 +74,17 @@ def run(options: Namespace) -> int:
         (each, check_inputs(each, {k: v for k, v in given.items() if k in each.parameters}))
         for each in notebooks
     ]
-    console, errors, code = Console(), Console(stderr=True), 0
+    env, code = release_environment(releases, tell), 0
     for notebook, values in jobs:
-        columns = (BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn())
-        label = TextColumn("{task.description}", markup=False)
-        # A slow redraw, since it shares the cores with the measured processes.
-        with Progress(*columns, label, console=errors, transient=True, refresh_per_second=1) as bar:
-            task = bar.add_task(notebook.case.name)
-
-            def show(done: int, total: int, heading: str) -> None:
-                if not errors.is_terminal and heading != bar.tasks[0].description:
-                    errors.print(Text(f"[{done}/{total}] {heading}"))
-                bar.update(task, completed=done, total=total, description=heading)  # noqa: B023
-
-            done = run_notebook(notebook, values, options.out, show)
-        print_verdict(done.folder, done.result, console)
+        with progress_bar(notebook.case.name) as show:
+            done = run_notebook(notebook, values, options.out, show, env)
+        print_verdict(done.folder, done.result, Console())
         if done.result.status == "interrupted":
             raise KeyboardInterrupt
         if done.result.status == "failed":
-            errors.print(Text.from_ansi(f"repro: {done.error}"), soft_wrap=True)
+            tell(f"repro: {done.error}")
             code = 1
+            continue
+        for release in not_imported(releases, done.result.environment.versions):
+            tell(f"repro: no measured process imported {release.name}, so {release} played no part")
     return code

@@ -13,11 +13,12 @@ from repro.measure.pipeline import Pipeline
 from repro.measure.trials import Bench
 from repro.notebook import display
 from repro.notebook.setting import Setting
+from repro.probe.facts import WITH_VARIABLE
 from repro.records import Claim, Comparison, Figure, Finding, Panel, Table, Variant, Verdict
 from repro.report import figures, pages, text
 from repro.report.folder import new_folder, save_result, scrubbed, what_to_post, write_run
 from repro.runner.cases import with_notebooks
-from repro.runner.run import RUN_VARIABLE, WITH_VARIABLE
+from repro.runner.run import RUN_VARIABLE
 
 _T = TypeVar("_T")
 # One for the kernel, so that running the first cells again does not import everything again.

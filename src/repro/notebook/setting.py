@@ -14,13 +14,14 @@ from repro.inputs.store import data_folder
 from repro.measure.environment import environment
 from repro.measure.trials import default_memory_cap
 from repro.notebook import display
+from repro.probe.facts import WITH_VARIABLE
 from repro.records import Result
 from repro.report import text
 from repro.report.folder import now
 from repro.report.privacy import Scrubber, shipped_notebooks
 from repro.runner import parameters
 from repro.runner.cases import Notebook, find_notebook, read_notebook
-from repro.runner.run import NOTEBOOK_VARIABLE, WITH_VARIABLE
+from repro.runner.run import NOTEBOOK_VARIABLE
 
 _T = TypeVar("_T")
 Items = list[dict[str, Path]]

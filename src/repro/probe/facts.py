@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import signal
 import sys
@@ -25,6 +26,8 @@ LIBRARIES = (
     "batchgenerators",
     "batchgeneratorsv2",
 )
+# The `--with` requirements in force, separated by spaces.
+WITH_VARIABLE = "REPRO_WITH"
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (\S+)$', re.MULTILINE)
 
 
@@ -38,6 +41,13 @@ def versions() -> dict[str, str]:
         # The first on the path is the one that was imported.
         installed = (each.version for each in metadata.distributions(name=name))
         found[name] = str(own or next(installed, "unknown"))
+    listed = {name.lower().replace("_", "-") for name in LIBRARIES}
+    asked = {each.partition("==")[0] for each in os.environ.get(WITH_VARIABLE, "").split()}
+    for name in sorted(asked - listed):
+        # A distribution's name need not be its module's.
+        first = next(iter(metadata.distributions(name=name)), None)
+        if first and any(f.parts[0].partition(".")[0] in sys.modules for f in first.files or ()):
+            found[name] = first.version
     return found
 
 

@@ -36,6 +36,8 @@ class Panel(Record):
     title: Text = ""
     x_label: Text = ""
     y_label: Text = ""
+    # Names for x = 0, 1, 2..., where the values are not numbers.
+    x_names: list[Text] = []
     log_x: bool = False
     log_y: bool = False
 

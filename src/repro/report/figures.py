@@ -33,7 +33,7 @@ _STYLE = {
 
 
 def colours(figures: Iterable[Figure]) -> dict[str, str]:
-    """A colour for each series' name, kept throughout, and not shared within a figure if any is free."""
+    """A colour for each series' name, kept throughout, and unique in a figure if any is free."""
     chosen = dict(_FIXED)
     for figure in figures:
         names = [series.name for panel in figure.panels for series in panel.series]
@@ -145,6 +145,9 @@ def _draw_panel(axes: Axes, panel: Panel, colour: Mapping[str, str]) -> None:
             axes.set(**{f"{name}scale": "log"})
             axis.set_minor_formatter(NullFormatter())
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    if panel.x_names:
+        axes.set_xticks(range(len(panel.x_names)), panel.x_names)
+        axes.set_xlim(-0.3, len(panel.x_names) - 0.7)
     if rows := _rows(panel):
         axes.set_yticks(range(len(rows)), [textwrap.fill(row, 44) for row in rows])
         axes.set_ylim(len(rows) - 0.4, -0.6)

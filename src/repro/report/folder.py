@@ -59,7 +59,7 @@ def save_result(folder: Path, result: Result, scrub: Scrub = str) -> None:
     write_whole(folder / "result.json", content + "\n")
 
 
-def _csv(table: Table) -> str:
+def csv_text(table: Table) -> str:
     def cell(value: str) -> str:
         # A spreadsheet would run these as formulas. A negative number is left as it is.
         return (
@@ -105,7 +105,7 @@ def write_reports(folder: Path, result: Result) -> None:
     for index, table in enumerate([*_epochs(result), *result.tables]):
         name = text.slug(table.title)
         write_whole(
-            folder / (f"{name}-{index}.csv" if name in taken else f"{name}.csv"), _csv(table)
+            folder / (f"{name}-{index}.csv" if name in taken else f"{name}.csv"), csv_text(table)
         )
         taken.add(name)
     write_whole(folder / "report.html", pages.html(result, images))

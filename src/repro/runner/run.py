@@ -29,8 +29,6 @@ from repro.runner.cases import Notebook
 
 # How the runner tells the notebook's `Investigation` where it is and where to write.
 NOTEBOOK_VARIABLE, RUN_VARIABLE = "REPRO_NOTEBOOK", "REPRO_RUN"
-# The `--with` requirements in force, separated by spaces.
-WITH_VARIABLE = "REPRO_WITH"
 
 # Called with the cells done, the cells in all, and the current section's heading.
 Progress = Callable[[int, int, str], object]
@@ -69,7 +67,7 @@ def _execute(
     from jupyter_client.manager import AsyncKernelManager
 
     class OwnKernel(AsyncKernelManager):
-        """This interpreter, whatever else is called `python3`, on a socket that only we can reach."""
+        """This interpreter, whatever else is called `python3`, on a private socket."""
 
         def __init__(self, **options: Any) -> None:
             super().__init__(transport="ipc", ip=str(scratch / "kernel"), **options)
