@@ -9,8 +9,8 @@ import pytest
 import tifffile
 
 from repro.errors import InputError
-from repro.inputs.slides import describe_slides, find_slides, slide_shape, slides_like
-from repro.inputs.synthetic_slides import synthetic_slide
+from repro.inputs.slides import describe_slides, find_slides, slide_shape, slides_like, summary
+from repro.inputs.synthetic_slides import disk_bytes, synthetic_slide
 
 from .support import noise
 
@@ -24,6 +24,7 @@ def test_it_is_a_tiled_jpeg_pyramid_of_real_density():
     with openslide.OpenSlide(path) as slide:
         assert slide.level_dimensions == ((4500, 4100), (1125, 1025), (281, 256))
     assert 0.9 < 8 * path.stat().st_size / np.prod(SHAPE) < 1.5
+    assert path.stat().st_size < disk_bytes([SHAPE])
 
 
 def test_levels_show_the_same_tissue_on_glass():
@@ -58,6 +59,7 @@ def test_own_slides_are_found_described_and_imitated(tmp_path):
     paths = find_slides(str(tmp_path))
     assert [path.name for path in paths] == ["b2.TIFF", "b10.tif"]
     assert describe_slides(paths) == "40x50:2"
+    assert summary([(40, 50), (1000, 9)]) == "2 slides of up to 1,000×9 pixels"
     assert [slide_shape(path) for path in set(slides_like("40x50:2"))] == [(40, 50)] * 2
     with pytest.raises(InputError, match="like"):
         slides_like("40x50")

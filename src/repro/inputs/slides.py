@@ -1,8 +1,9 @@
 """A user's own slides: found, checked, and described without naming them."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from repro.errors import InputError
@@ -38,12 +39,12 @@ def find_slides(slides: str) -> list[Path]:
 
 
 def describe_slides(paths: Iterable[Path]) -> str:
-    """A comma-separated list of `ROWSxCOLUMNS:COUNT`, from which `slides_like` makes stand-ins."""
+    """A comma-separated list of `ROWSxCOLUMNS:COUNT`, which `shapes_like` reads back."""
     shapes = Counter(map(slide_shape, paths))
     return ",".join(f"{rows}x{columns}:{count}" for (rows, columns), count in shapes.items())
 
 
-def slides_like(description: str) -> list[Path]:
+def shapes_like(description: str) -> list[tuple[int, int]]:
     shapes = []
     for entry in description.split(","):
         match = _ENTRY.fullmatch(entry.strip())
@@ -51,4 +52,14 @@ def slides_like(description: str) -> list[Path]:
             raise InputError(f"like: {entry!r} is not of the form 30000x40000:2")
         rows, columns, count = map(int, match.groups())
         shapes += [(rows, columns)] * count
-    return [synthetic_slide(shape, seed) for seed, shape in enumerate(shapes)]
+    return shapes
+
+
+def slides_like(description: str) -> list[Path]:
+    return [synthetic_slide(shape, seed) for seed, shape in enumerate(shapes_like(description))]
+
+
+def summary(shapes: Sequence[tuple[int, int]]) -> str:
+    rows, columns = max(shapes, key=math.prod)
+    count = f"{len(shapes)} slide{'s' * (len(shapes) != 1)}"
+    return f"{count} of {'up to ' * (len(set(shapes)) > 1)}{rows:,}×{columns:,} pixels"

@@ -5,7 +5,7 @@ how much tissue lies where, so that memory does not grow with the slide.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,11 @@ def synthetic_slide(shape: Sequence[int], seed: int = 0) -> Path:
     rows, columns = map(int, shape)
     name = f"slides/v{VERSION}-{rows}x{columns}-seed{seed}.tif"
     return generated(name, lambda path: _write(path, (rows, columns), seed))
+
+
+def disk_bytes(shapes: Iterable[Sequence[int]]) -> int:
+    """A little more than such slides take."""
+    return sum(map(math.prod, shapes)) // 6
 
 
 def _write(path: Path, shape: tuple[int, int], seed: int) -> None:

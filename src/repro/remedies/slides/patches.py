@@ -9,7 +9,6 @@ from typing import Any, Unpack
 import numpy as np
 import torch
 from monai.data import MetaTensor
-from monai.utils.enums import PatchKeys
 from numpy.typing import NDArray
 
 from .bag import filler_count, gather, passing, ranks
@@ -54,8 +53,8 @@ def grid_patches(
     with open_cutter(path, settings) as cutter:
         patches, locations = gather(cutter, settings)
     meta = MetaTensor.get_default_meta() | {
-        PatchKeys.LOCATION: locations.T,
-        PatchKeys.COUNT: len(patches),
+        "location": locations.T,
+        "count": len(patches),
         "spatial_shape": np.tile(np.array(settings.patch_size), (len(patches), 1)).T,
         "offset": settings.offset,
     }
