@@ -5,10 +5,10 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from repro.commands import cases, report, run
+from repro.commands import cases, compare, report, run, sweep
 from repro.errors import InputError
 
-COMMANDS = (cases, run, report)
+COMMANDS = (cases, run, sweep, compare, report)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

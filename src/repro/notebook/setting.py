@@ -18,7 +18,7 @@ from repro.probe.facts import WITH_VARIABLE
 from repro.records import Result
 from repro.report import text
 from repro.report.folder import now
-from repro.report.privacy import Scrubber, shipped_notebooks
+from repro.report.privacy import Scrubber
 from repro.runner import parameters
 from repro.runner.cases import Notebook, find_notebook, read_notebook
 from repro.runner.run import NOTEBOOK_VARIABLE
@@ -64,9 +64,7 @@ class Setting:
 
     def _command(self, values: Mapping[str, Any]) -> str:
         notebook = self._notebook
-        shipped = shipped_notebooks() / notebook.path.name
-        is_shipped = shipped.is_file() and shipped.read_bytes() == notebook.path.read_bytes()
-        target = notebook.case.name if is_shipped else "notebook.ipynb"
+        target = notebook.case.name if notebook.is_shipped else "notebook.ipynb"
         releases = os.environ.get(WITH_VARIABLE, "").split()
         command = parameters.command(target, notebook.parameters, values)
         return command + "".join(f" --with {shlex.quote(release)}" for release in releases)

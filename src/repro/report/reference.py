@@ -1,4 +1,4 @@
-"""Keep runs as the repository's reference reports: `python -m repro.report.reference RUN...`.
+"""Keep runs or sweeps as reference reports: `python -m repro.report.reference RUN...`.
 
 Each goes to `results/reference/`, with a README that GitHub shows with its figures. The front page
 of the findings, `results/README.md`, is then written again from all of them.
@@ -14,6 +14,7 @@ from repro.report import pages, text
 from repro.report.folder import figure_file, write_run
 
 RESULTS = Path("results")
+_KEPT = ("notebook.ipynb", "measurements.csv", "points/*/report.md")
 _INTRODUCTION = """# Findings
 
 Each section is generated from a reference run, and links to its full report with figures, the
@@ -28,14 +29,16 @@ def keep(run: Path, name: str | None = None) -> None:
     size = result.parameters.get("size", "quick")
     default = result.case.name if size == "quick" else f"{result.case.name}-{size}"
     folder = RESULTS / "reference" / (name or default)
-    notebook = (run / "notebook.ipynb").read_bytes() if (run / "notebook.ipynb").exists() else None
+    # What can't be drawn again from the record. It is read first, since `run` may be `folder`.
+    extras = {f.relative_to(run): f.read_bytes() for pattern in _KEPT for f in run.glob(pattern)}
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     write_run(folder, result)
     # GitHub shows no HTML, and `repro report` draws it again.
     (folder / "report.html").unlink()
-    if notebook:
-        (folder / "notebook.ipynb").write_bytes(notebook)
+    for file, content in extras.items():
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        (folder / file).write_bytes(content)
     page = pages.markdown(result, lambda figure: figure_file(figure.name))
     (folder / "README.md").write_text(page, "utf-8")
 
@@ -53,6 +56,10 @@ def front_page() -> str:
         if result.claims:
             rows = [[claim.claim, claim.verdict] for claim in result.claims]
             sections.append(text.grid(["Claim", "Verdict"], rows) + "\n")
+        else:
+            # A sweep's claims are its points'. Its finding is its first table.
+            leading = [table for table in result.tables if table.main][:1]
+            sections += [text.table(table) + "\n" for table in leading]
         sections.append(f"<sub>Measured on: {text.inline(stand_ins)}.</sub>\n")
     return "\n".join(sections)
 

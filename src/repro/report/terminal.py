@@ -3,15 +3,31 @@
 from pathlib import Path
 
 from rich.console import Console
+from rich.table import Column
+from rich.table import Table as Grid
 from rich.text import Text
 
-from repro.records import Result
+from repro.records import Result, Table
 from repro.report.folder import what_to_post
 
 
 def _printable(text: str) -> str:
     """A stranger's result must not send escape codes to the terminal."""
     return "".join(char if char.isprintable() else " " for char in text)
+
+
+def print_line(label: str, line: str, console: Console) -> None:
+    console.print(Text.assemble((_printable(label), "bold"), _printable(line)))
+
+
+def print_table(table: Table, console: Console) -> None:
+    columns = (Column(Text(_printable(name)), overflow="fold") for name in table.columns)
+    grid = Grid(*columns, box=None, pad_edge=False)
+    for row in table.rows:
+        grid.add_row(*(Text(_printable(cell)) for cell in row))
+    console.print()
+    print_line(table.title, "", console)
+    console.print(grid)
 
 
 def print_verdict(folder: Path, result: Result, console: Console) -> None:
@@ -24,5 +40,5 @@ def print_verdict(folder: Path, result: Result, console: Console) -> None:
         lines += [(f"{one.cause}: ", f"{one.evidence} {one.advice}") for one in result.findings]
     console.print()
     for label, line in lines:
-        console.print(Text.assemble((_printable(label), "bold"), _printable(line)))
+        print_line(label, line, console)
     console.print(Text("\n" + what_to_post(folder, result)), soft_wrap=True)

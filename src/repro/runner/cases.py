@@ -18,6 +18,12 @@ class Notebook:
     case: Case
     parameters: dict[str, Parameter]
 
+    @property
+    def is_shipped(self) -> bool:
+        """Whether its case's name is enough for someone else to rerun it."""
+        shipped = shipped_notebooks() / self.path.name
+        return shipped.is_file() and shipped.read_bytes() == self.path.read_bytes()
+
 
 def read_notebook(path: Path) -> Notebook:
     try:

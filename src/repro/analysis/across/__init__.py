@@ -1,0 +1,1 @@
+"""Several runs set side by side: a comparison of any runs, or the points of a sweep."""
