@@ -54,7 +54,10 @@ class Change:
         if not self.ratio > 0:
             return units.NOT_AVAILABLE
         if self.verdict == "inconclusive":
-            return f"inconclusive ({self.ratio - 1:+.0%})"
+            most = max(self.high, 1 / self.low) - 1
+            if most < 0.1:
+                return f"inconclusive (within {math.ceil(most * 100)}%)"
+            return f"inconclusive ({self.ratio - 1:+z.0%})"
         return f"{units.times(max(self.ratio, 1 / self.ratio))} {self.verdict}"
 
 

@@ -11,6 +11,7 @@ from repro.records import Panel, Series, Trial, Variant
 
 _TIME = "Time since start (s)"
 STEP, WAIT, LOAD = "training step", "waiting for a batch", "making a batch"
+FIRST_WAIT = "waiting for the first batch"
 
 
 def _axis(metric: Metric) -> tuple[str, float]:
@@ -55,8 +56,10 @@ def stacked(
 
 def epoch_split(variants: Iterable[Variant]) -> Panel:
     later = Metric("", metrics.per_epoch(lambda epoch: epoch.wait_s - epoch.first_wait_s))
-    parts = {STEP: metrics.CEILING, "waiting for the first batch": metrics.FIRST_BATCH, WAIT: later}
-    return stacked(variants, parts, "Epoch time (s)")
+    parts = {STEP: metrics.CEILING, FIRST_WAIT: metrics.FIRST_BATCH, WAIT: later}
+    # The median trial alone, so that the parts add up to the epoch that the tables give.
+    middle = [Variant(name=variant.name, trials=[typical(variant)]) for variant in variants]
+    return stacked(middle, parts, "Epoch time (s)")
 
 
 def stage_split(variants: Iterable[Variant], most: int = 6) -> Panel:

@@ -30,12 +30,13 @@ def table(
     return Table(title=title, columns=columns, rows=cells, note=note, main=main)
 
 
-def sparkline(values: Sequence[float], width: int = 10) -> str:
-    """Blocks from zero to the largest value; where there are many, each is its stretch's peak."""
-    if len(values) < 2 or not max(values) > 0:
+def sparkline(values: Sequence[float], width: int = 8, top: float | None = None) -> str:
+    """Blocks from zero to `top` or the largest value. Each shows its stretch's peak."""
+    top = top or max(values, default=0)
+    if len(values) < 2 or not top > 0:
         return ""
     peaks = [part.max() for part in np.array_split(np.asarray(values), min(width, len(values)))]
-    return "".join(_BLOCKS[round(7 * max(0, peak) / max(peaks))] for peak in peaks)
+    return "".join(_BLOCKS[round(7 * max(0, peak) / top)] for peak in peaks)
 
 
 def typical(variant: Variant) -> Trial:
@@ -51,13 +52,19 @@ def outcome(trial: Trial) -> str:
     return ": ".join(filter(None, (trial.outcome, ", ".join(details))))
 
 
-def _curve(metric: Metric, trial: Trial) -> str:
+def _curve(metric: Metric, trial: Trial) -> list[float]:
     if metric is metrics.STEADY_WAIT and trial.loader:
-        return sparkline([batch.wait_s for batch in trial.loader.batches])
-    if metric in (metrics.PEAK_PSS, metrics.ADDED_MEMORY) and trial.memory:
+        return [batch.wait_s for batch in trial.loader.batches]
+    if metric in (metrics.PEAK_PSS, metrics.ADDED_MEMORY) and len(trial.memory) > 1:
         times_s, used = zip(*((m.t_s, m.pss_bytes) for m in trial.memory), strict=True)
-        return sparkline(np.interp(np.linspace(0, times_s[-1], 200), times_s, used).tolist())
-    return ""
+        return list(np.interp(np.linspace(0, times_s[-1], 200), times_s, used))
+    return []
+
+
+def _sparklines(metric: Metric, variants: Sequence[Variant]) -> dict[str, str]:
+    curves = {variant.name: _curve(metric, typical(variant)) for variant in variants}
+    top = max((value for curve in curves.values() for value in curve), default=0)
+    return {name: sparkline(curve, top=top) for name, curve in curves.items()}
 
 
 def comparison_table(
@@ -72,6 +79,7 @@ def comparison_table(
     """
     variants = [variant for variant in comparison.variants if variant.trials]
     rows, curves = [], set()
+    sparklines = {metric: _sparklines(metric, variants) for metric in shown}
     for variant in variants:
         if isinstance(against, Mapping):
             baseline = against.get(variant.name, variant.name)
@@ -84,7 +92,7 @@ def comparison_table(
             row["Change"] = str(change(comparison[baseline], variant, shown[0]))
             row["Change"] += f" vs {baseline}" * isinstance(against, Mapping)
         for metric in shown:
-            spread, curve = metric.of(variant), _curve(metric, typical(variant))
+            spread, curve = metric.of(variant), sparklines[metric][variant.name]
             text = spread.full if metric is shown[0] else str(spread)
             bound = "over " if spread.values and not variant.finished else ""
             row[metric.label] = (
@@ -97,5 +105,5 @@ def comparison_table(
     steps = dict.fromkeys(variant.step for variant in variants)
     note = f"Median (range) over n processes. Step: {'; '.join(steps)}."
     if curves:
-        note += f" Bars show {' and '.join(sorted(curves, reverse=True))}, each scaled to its peak."
+        note += f" Bars show {' and '.join(sorted(curves, reverse=True))}, on one scale a column."
     return table(comparison.title, rows, note, main)

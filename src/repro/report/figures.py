@@ -1,6 +1,7 @@
 """Draw a figure's record as a PNG."""
 
 import io
+import math
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,7 +19,12 @@ from repro.records import Figure, Panel, Series
 
 # Okabe and Ito's palette, then two of Paul Tol's: all told apart by colour-blind readers.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#332288", "#999999")
-_FIXED = {charts.STEP: PALETTE[0], charts.WAIT: PALETTE[1], charts.LOAD: PALETTE[2]}
+_FIXED = {
+    charts.STEP: PALETTE[0],
+    charts.WAIT: PALETTE[1],
+    charts.LOAD: PALETTE[2],
+    charts.FIRST_WAIT: PALETTE[3],
+}
 _STYLE = {
     "font.size": 10,
     "axes.spines.top": False,
@@ -169,7 +175,9 @@ def _height(panel: Panel) -> float:
 
 
 def draw(figure: Figure, colour: Mapping[str, str]) -> bytes:
-    title = textwrap.fill(figure.title.replace("`", ""), 88)
+    title = figure.title.replace("`", "")
+    if len(title) > 88:  # Lines of about one length, so that no word is left alone on the last.
+        title = textwrap.fill(title, min(88, len(title) // math.ceil(len(title) / 80) + 8))
     note = textwrap.fill(figure.note.replace("`", ""), 135)
     heights = [_height(panel) for panel in figure.panels]
     margins = 0.2 + 0.24 * len(title.splitlines()) + 0.17 * len(note.splitlines())
@@ -179,9 +187,9 @@ def draw(figure: Figure, colour: Mapping[str, str]) -> bytes:
         for index, (axes, panel) in enumerate(zip(grid, figure.panels, strict=True)):
             above = figure.panels[index - 1] if index else None
             _draw_panel(axes, panel, colour)
-            names = [series.name for series in panel.series]
-            is_repeat = above and names == [series.name for series in above.series]
-            if len(names) > 1 and not is_repeat and any(series.y for series in panel.series):
+            names = [series.name for series in panel.series if series.y]
+            is_repeat = above and names == [series.name for series in above.series if series.y]
+            if names and len(panel.series) > 1 and not is_repeat:
                 handles, labels = axes.get_legend_handles_labels()
                 labels = [textwrap.fill(label, 30) for label in labels]
                 axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize=9)

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from repro.records import Table
 
-_SPECIAL = re.compile(r"[\\`*\[\]<>|~$&!#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
+_SPECIAL = re.compile(
+    r"[\\`*\[\]<>|~$&!#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?![\d.])|(?<=^\d)[.)](?= )"
+)
 
 
 def inline(text: str) -> str:
