@@ -79,6 +79,17 @@ def _is_alive(sampler: Sampler, pid: int) -> bool:
     return False
 
 
+def _await_exit(sampler: Sampler) -> None:
+    """A dying worker still shares the template's pages, and would lower the next trial's PSS."""
+    deadline_s = time.monotonic() + _GRACE_S
+    for process in sampler.tree.members.values():
+        with contextlib.suppress(psutil.Error):
+            while time.monotonic() < deadline_s and (
+                process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+            ):
+                time.sleep(0.005)
+
+
 def _conclude(trial: Trial, done: bool, cap: Outcome | None, exit_code: int | None) -> None:
     if cap:
         trial.outcome = cap
@@ -164,6 +175,7 @@ class Bench:
             exit_code = template.end_trial()
             trial = collector.trial(sampler)
             collector.close()
+            _await_exit(sampler)
             for segment in named_segments(sampler.processes):
                 segment.unlink(missing_ok=True)
             trial.memory_cap_bytes = caps.memory_bytes

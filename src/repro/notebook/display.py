@@ -23,6 +23,13 @@ def markdown(source: str, handle: DisplayHandle | None = None) -> None:
     show({"text/html": page, "text/plain": source}, raw=True, metadata=PUBLIC)
 
 
+def status() -> DisplayHandle:
+    """An empty place under the cell, for `markdown` to fill."""
+    handle = DisplayHandle()
+    handle.display({"text/plain": ""}, raw=True, metadata=PUBLIC)
+    return handle
+
+
 def picture(png: bytes, public: bool) -> None:
     display({"image/png": png}, raw=True, metadata=PUBLIC if public else None)
 

@@ -14,7 +14,7 @@ from repro.measure.trials import Bench
 from repro.notebook import display
 from repro.notebook.setting import Setting
 from repro.probe.facts import WITH_VARIABLE
-from repro.records import Claim, Comparison, Figure, Finding, Panel, Table, Variant, Verdict
+from repro.records import Claim, Comparison, Figure, Finding, Panel, Table, Trial, Variant, Verdict
 from repro.report import figures, pages, text
 from repro.report.folder import new_folder, save_result, scrubbed, what_to_post, write_run
 from repro.runner.cases import with_notebooks
@@ -98,6 +98,31 @@ class Investigation(Setting):
             raise RuntimeError(f"every variant failed, the last with:\n{_bench.traceback}")
         return comparison
 
+    def trials(self, title: str) -> Callable[[str, Pipeline], Trial]:
+        """For a search, where each result decides what comes next: a function that measures one
+        named pipeline once. Its trials are recorded as one comparison, and no table is shown.
+        """
+        comparison = Comparison(title=title, variants=[])
+        _put(self.result.comparisons, comparison, "title")
+        status = display.status()
+
+        def measure(name: str, pipeline: Pipeline) -> Trial:
+            if all(variant.name != name for variant in comparison.variants):
+                comparison.variants.append(Variant(name=name, step=str(pipeline.step)))
+            variant = comparison[name]
+            display.markdown(text.inline(self.scrub(f"{title}: measuring {name}")), status)
+            try:
+                trial = _bench.measure(pipeline, len(variant.trials), variant.trials)
+                self._notice_failure(variant)
+            finally:
+                comparison.variants = [one for one in comparison.variants if one.trials]
+                self._save()
+            count = sum(len(one.trials) for one in comparison.variants)
+            display.markdown(text.inline(f"{title}: {count} measured."), status)
+            return trial
+
+        return measure
+
     def _notice_failure(self, variant: Variant) -> None:
         trial = variant.trials[-1]
         if trial.outcome == "failed" and os.environ.get(WITH_VARIABLE):
@@ -130,10 +155,10 @@ class Investigation(Setting):
         """Show a computed sentence under the cell. It is not added to the report."""
         display.markdown(text.inline(self.scrub(sentence)))
 
-    def diagnose(self, variant: Variant) -> list[Finding]:
+    def diagnose(self, variant: Variant, ignore: Sequence[str] = ()) -> list[Finding]:
         """Name the causes in the pipeline as reported, as `repro watch` would."""
         findings = with_notebooks(diagnose(typical(variant), self.result.environment))
-        self.result.findings = findings
+        self.result.findings = findings = [one for one in findings if one.cause not in ignore]
         clean = [scrubbed(finding, self.scrub) for finding in findings]
         display.markdown(pages.part("findings", clean, False) or "The diagnosis has no finding.")
         self._save()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from repro.report.folder import Scrub
+from repro.report.privacy import private_cells
 
 # Marks, in its metadata, an output that was drawn from the scrubbed record.
 PUBLIC = {"repro": {"public": True}}
@@ -38,9 +39,9 @@ def safe_notebook(
 ) -> str:
     """`parameters` replace those that papermill injected, and hold placeholders for paths."""
     cells = []
-    for cell in notebook["cells"]:
+    for cell, private in zip(notebook["cells"], private_cells(notebook["cells"]), strict=True):
         tags = cell["metadata"].get("tags", [])
-        if "papermill-error-cell-tag" in tags:
+        if "papermill-error-cell-tag" in tags or (private and not synthetic):
             continue
         source = "".join(cell["source"])
         if "injected-parameters" in tags:

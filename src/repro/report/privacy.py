@@ -2,11 +2,13 @@
 
 import contextlib
 import getpass
+import json
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 _PACKAGE = Path(__file__).parent.parent
 _PATH = r"(?<![\w$:/.<})\]*])(?:~|\.\.?)?/(?!dev/shm|proc/|sys/)[^\s'\"`,;)/][^\s'\"`,;)]*"
@@ -19,10 +21,32 @@ def shipped_notebooks() -> Path:
     return packaged if packaged.is_dir() else _PACKAGE.parent.parent / "notebooks"
 
 
+def private_cells(cells: Iterable[dict[str, Any]]) -> Iterator[bool]:
+    """Whether each cell is the user's own: one after a cell tagged `private`, up to a heading."""
+    inside = False
+    for cell in cells:
+        opens = "private" in cell["metadata"].get("tags", ())
+        if cell["cell_type"] == "markdown" and "".join(cell["source"]).startswith("## "):
+            inside = False
+        yield inside
+        inside = inside or opens
+
+
+def _shipped_text(path: Path) -> str:
+    """A notebook may be edited and run in place, and what its user typed is not the product's."""
+    cells = json.loads(path.read_bytes())["cells"]
+    kept = [
+        cell["source"]
+        for cell, private in zip(cells, private_cells(cells), strict=True)
+        if not private and "parameters" not in cell["metadata"].get("tags", ())
+    ]
+    return json.dumps(kept, ensure_ascii=False)
+
+
 @cache
 def _own_text() -> str:
-    files = [*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.j2"), *shipped_notebooks().glob("*.ipynb")]
-    return " ".join(file.read_text("utf-8") for file in files).lower()
+    code = [file.read_text("utf-8") for kind in ("*.py", "*.j2") for file in _PACKAGE.rglob(kind)]
+    return " ".join([*code, *map(_shipped_text, shipped_notebooks().glob("*.ipynb"))]).lower()
 
 
 @cache
