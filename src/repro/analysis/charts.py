@@ -15,11 +15,12 @@ FIRST_WAIT = "waiting for the first batch"
 
 
 def _axis(metric: Metric) -> tuple[str, float]:
-    unit, scale = {
+    known: dict[object, tuple[str, float]] = {
         units.seconds: (" (s)", 1.0),
         units.size: (" (MiB)", units.MIB),
         units.percent: (" (%)", 0.01),
-    }.get(metric.show, ("", 1.0))
+    }
+    unit, scale = known.get(metric.show, ("", 1.0))
     return metric.label + unit, scale
 
 

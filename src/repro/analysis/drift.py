@@ -55,7 +55,7 @@ def kernel_rise(name: str) -> Curve:
 def by_epoch(variants: Mapping[str, Variant], curve: Curve, y_label: str) -> Panel:
     """One line for each variant's typical trial."""
     lines = {name: curve(typical(variant)) for name, variant in variants.items()}
-    series = [Series(name=name, x=list(range(1, len(y) + 1)), y=y) for name, y in lines.items()]
+    series = [Series(name=name, x=list(range(1, len(y) + 1)), y=[*y]) for name, y in lines.items()]
     return Panel(kind="points", series=series, x_label="Epoch", y_label=y_label)
 
 

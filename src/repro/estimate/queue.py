@@ -6,11 +6,11 @@ one worker. The rest follows from how the queue, `DataLoader` and glibc's alloca
 
 import math
 import multiprocessing
-import os
 import sys
+from collections.abc import Sized
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import psutil
@@ -147,7 +147,7 @@ def estimate_queue(
         process_bytes = psutil.Process().memory_full_info().pss
     cost = _measure(subjects_dataset, sampler, loads)
     settings = (max_length, samples_per_volume, sampler, num_workers, batch_size)
-    return QueueEstimate(cost, len(subjects_dataset), *settings, process_bytes)
+    return QueueEstimate(cost, len(cast(Sized, subjects_dataset)), *settings, process_bytes)
 
 
 def _check(max_length: int, samples_per_volume: int, num_workers: int, batch_size: int) -> None:
@@ -200,7 +200,6 @@ def _measure(dataset: Any, sampler: Any, loads: int) -> SubjectCost:
         worker.join()
     images = [image.data for image in subject.get_images(intensity_only=False)]
     voxels, resting, busy = np.transpose(readings)
-    if os.environ.get("QDEBUG"): print(resting >> 20, busy >> 20, file=open("/tmp/queue/dbg", "a"))
     return SubjectCost(
         voxels=round(voxels.mean()),
         voxel_bytes=tuple(len(data) * data.element_size() for data in images),

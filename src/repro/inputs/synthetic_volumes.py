@@ -32,7 +32,7 @@ def _ellipsoid(
         ((np.linspace(-1, 1, n, dtype=np.float32) - c) / r) ** 2
         for n, c, r in zip(shape, centre, radii, strict=True)
     )
-    return ((y[:, None] + x)[None] < (1 - z)[:, None, None]).T
+    return np.transpose((y[:, None] + x)[None] < (1 - z)[:, None, None])
 
 
 def _abdomen_labels(shape: Sequence[int], seed: int) -> NDArray[np.uint8]:

@@ -49,6 +49,7 @@ def _nifti_header(path: Path) -> Header:
 def _itk_header(path: Path) -> Header:
     import SimpleITK as sitk
 
+    image: sitk.Image | sitk.ImageFileReader
     if path.is_dir():
         slices = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(path))
         image = sitk.ReadImage(slices)

@@ -135,7 +135,9 @@ class Investigation(Setting):
 
     def _show(self, table: Table, progress: display.Progress | None = None) -> None:
         _put(self.result.tables, table, "title")
-        display.markdown(text.table(scrubbed(table, self.scrub)), progress and progress.handle)
+        display.markdown(
+            text.table(scrubbed(table, self.scrub)), progress.handle if progress else None
+        )
 
     def show(self, table: Table) -> None:
         self._show(table)

@@ -25,7 +25,7 @@ _FIXED = {
     charts.LOAD: PALETTE[2],
     charts.FIRST_WAIT: PALETTE[3],
 }
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -82,7 +82,7 @@ def _lines(axes: Axes, panel: Panel, colour: Mapping[str, str]) -> None:
             markersize=4.5,
             capsize=3,
         )
-    xs = np.concatenate([_array(series.x) for series in panel.series] or [[]])
+    xs = _array([x for series in panel.series for x in series.x])
     if not panel.log_x and np.all(xs == np.round(xs)):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
@@ -193,7 +193,7 @@ def draw(figure: Figure, colour: Mapping[str, str]) -> bytes:
                 handles, labels = axes.get_legend_handles_labels()
                 labels = [textwrap.fill(label, 30) for label in labels]
                 axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize=9)
-        _share_x(grid, figure.panels)
+        _share_x(list(grid), figure.panels)
         canvas.suptitle(title, x=0.01, ha="left", fontsize=11.5, fontweight="bold")
         if note:
             canvas.supxlabel(note, x=0.01, ha="left", fontsize=8.5, color="#59636e")
