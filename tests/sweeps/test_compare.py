@@ -29,7 +29,7 @@ def saved(folder, one):
     [
         (0.5, 3, "2× faster"),
         (2, 3, "2× slower"),
-        (1.01, 3, "inconclusive (+1%)"),
+        (1.01, 3, "inconclusive (within 4%)"),
         (2, 1, "inconclusive (+100%)"),
     ],
 )
@@ -78,7 +78,7 @@ def test_numbers_in_names_are_ignored_unless_they_tell_variants_apart():
     assert [(r["Variant"], r["Epoch change"], r["Note"]) for r in found if r["Run"] == "B"] == [
         ("4 workers", "2× slower", ""),
         ("k=1", "", "not measured"),
-        ("k=2", "inconclusive (+0%)", ""),
+        ("k=2", "inconclusive (within 3%)", ""),
     ]
 
 

@@ -44,7 +44,7 @@ def register(add: AddParser) -> None:
 
 
 def _load(path: Path) -> "Result":
-    from repro.analysis.across.compare import pooled
+    from repro.analysis.across.compare import check_values, pooled
     from repro.records import load_result
 
     inside = [] if (path / "result.json").exists() else sorted(path.glob("*/result.json"))
@@ -54,6 +54,8 @@ def _load(path: Path) -> "Result":
         raise InputError(
             f"{path} has {variants:,} variants, and {_MOST_VARIANTS:,} can be compared"
         )
+    for result in results:
+        check_values(result)
     if any(result.status == "complete" and not result.trials for result in results):
         hint = ". For a sweep, name the runs in its points folder" * (path / "points").is_dir()
         raise InputError(f"{path} holds no measurements of its own{hint}")

@@ -1,5 +1,6 @@
 """Runs against the first of them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
@@ -22,6 +23,14 @@ class Compared:
     regressions: list[str]
     # Why a regression could not have been seen. Empty if one could.
     blind: str
+
+
+def check_values(result: Result) -> None:
+    """Raises `ValueError` for a time or a size that can't have been measured."""
+    for trial in result.trials:
+        for metric in (metrics.EPOCH, metrics.SETUP, metrics.PEAK_PSS):
+            if (value := metric(trial)) < 0 or math.isinf(value):
+                raise ValueError(f"{metric.label} is {value}")
 
 
 def pooled(results: Sequence[Result]) -> Result:
