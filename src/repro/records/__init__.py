@@ -16,6 +16,7 @@ from repro.records.result import (
 )
 from repro.records.trial import (
     Batch,
+    Draws,
     Epoch,
     Failure,
     Fetch,
@@ -24,8 +25,10 @@ from repro.records.trial import (
     Outcome,
     Process,
     Sample,
+    Spot,
     Stage,
     Trial,
+    Use,
 )
 
 __all__ = [
@@ -34,6 +37,7 @@ __all__ = [
     "Case",
     "Claim",
     "Comparison",
+    "Draws",
     "Environment",
     "Epoch",
     "Failure",
@@ -49,10 +53,12 @@ __all__ = [
     "Result",
     "Sample",
     "Series",
+    "Spot",
     "Stage",
     "Table",
     "Text",
     "Trial",
+    "Use",
     "Variant",
     "Verdict",
     "load_result",
