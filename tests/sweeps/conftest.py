@@ -22,7 +22,10 @@ def wheels(here, monkeypatch):
     folder = here / "wheels"
     folder.mkdir()
     write_wheel(folder, "1.0", "")
-    write_wheel(folder, "2.0", "batches = range", ["torch==1.9.1", "absent-library"])
+    needs = ["torch==1.9.1", "psutil==0.1", "absent-library", "old-library<2"]
+    write_wheel(folder, "2.0", "from old_module import batches", needs)
+    write_wheel(folder, "1.0", "batches = range", name="old")
+    write_wheel(folder, "2.0", "", name="old")
     write_wheel(folder, "3.0", "batches = range")
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", folder.as_uri())

@@ -76,14 +76,14 @@ def write_notebook(path):
     path.write_text(json.dumps(notebook))
 
 
-def write_wheel(folder, version, source, requires=()):
+def write_wheel(folder, version, source, requires=(), name="tiny"):
     """A release of the distribution `tiny-library`, whose module is `tiny_module`."""
-    stem = f"tiny_library-{version}"
+    stem = f"{name}_library-{version}"
     needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
     files = {
-        "tiny_module.py": source,
+        f"{name}_module.py": source,
         f"{stem}.dist-info/METADATA": (
-            f"Metadata-Version: 2.1\nName: tiny-library\nVersion: {version}\n{needs}"
+            f"Metadata-Version: 2.1\nName: {name}-library\nVersion: {version}\n{needs}"
         ),
         f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }

@@ -64,8 +64,12 @@ def test_a_release_is_installed_once_alone_and_aside(wheels):
     assert len(told) == 1
     assert [each.name for each in metadata.distributions(path=[str(folder)])] == ["tiny-library"]
     env = release_environment([release], told.append)
-    assert len(told) == 2
-    assert "asks for absent-library, which" in told[1]
+    # Only what the environment lacks is added, and what can't be had stops nothing.
+    assert [line.split(" in ")[0] for line in told[1::2]] == [
+        "Installing absent-library",
+        "Installing old-library<2",
+    ]
+    assert "asks for absent-library, which" in told[2]
     importing = [sys.executable, "-c", "import tiny_module"]
     assert subprocess.run(importing, env=os.environ | env).returncode == 0
     assert subprocess.run(importing, capture_output=True).returncode == 1

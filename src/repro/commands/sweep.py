@@ -3,7 +3,7 @@
 import math
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from repro.commands import AddParser
 from repro.commands.run import add_parameter_options, given_parameters
@@ -36,7 +36,7 @@ def at_least(kind: type[_N], least: float) -> Callable[[str], _N]:
 def register(add: AddParser) -> None:
     parser = add("sweep", help="run a notebook over a grid of parameters and library releases")
     parser.add_argument("case", metavar="CASE|FILE.ipynb")
-    repeated = {"action": "append", "default": []}
+    repeated: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument("--grid", metavar="NAME=V1,V2", help="values of a parameter", **repeated)
     parser.add_argument(
         "--versions",

@@ -1,9 +1,11 @@
 """Other releases of a library, installed aside and put first on a run's import path.
 
 A release is installed alone, and runs on the dependencies that the environment already has. That
-leaves one difference between two runs, and keeps an old pin from fetching another torch.
+leaves one difference between two runs, and keeps an old pin from fetching another torch. A
+dependency that the environment lacks altogether is installed aside in the same way.
 """
 
+import hashlib
 import importlib.util
 import os
 import re
@@ -12,7 +14,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -28,6 +30,7 @@ from repro.probe.facts import WITH_VARIABLE
 Tell = Callable[[str], object]
 # How pip, newer pip and uv are given constraints for building a source release.
 _CONSTRAINTS = ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "UV_BUILD_CONSTRAINT")
+_CAUSE = r"(?i)\s*(error|the user requested)"
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ def _installer() -> list[str]:
     raise InputError("installing another release needs pip or uv: run `python -m ensurepip`")
 
 
-def _install(release: Release, target: Path) -> None:
+def _install(requirement: str, target: Path) -> None:
     prefix = f"{target.name}-work-"
     # The caller holds this release's lock, so these were left by an install that was killed.
     for stale in (target, *target.parent.glob(f"{prefix}*")):
@@ -95,7 +98,7 @@ def _install(release: Release, target: Path) -> None:
         no_torch, whole = Path(work, "constraints.txt"), Path(work, "release")
         no_torch.write_text("torch<0\n")
         done = subprocess.run(
-            [*_installer(), "--no-deps", "--target", whole / "site-packages", str(release)],
+            [*_installer(), "--no-deps", "--target", whole / "site-packages", requirement],
             env={**os.environ, **dict.fromkeys(_CONSTRAINTS, no_torch.as_uri())},
             cwd=work,
             stdin=subprocess.DEVNULL,
@@ -106,21 +109,23 @@ def _install(release: Release, target: Path) -> None:
         )
         if done.returncode:
             lines = done.stdout.strip().splitlines()
-            causes = [line for line in lines if re.match(r"\s*error", line, re.I)] or lines
-            raise InputError("\n".join([f"{release} could not be installed:", *causes[-6:]]))
+            causes = [line for line in lines if re.match(_CAUSE, line)] or lines
+            raise InputError("\n".join([f"{requirement} could not be installed:", *causes[-6:]]))
         whole.rename(target)
+
+
+def _aside(requirement: str, label: str, tell: Tell) -> Path:
+    def install(target: Path) -> None:
+        tell(f"Installing {requirement} in {target.parent}")
+        _install(requirement, target)
+
+    platform = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
+    return generated(f"releases/{label}-{platform}", install) / "site-packages"
 
 
 def side_install(release: Release, tell: Tell) -> Path:
     """The folder to import it from. It is installed on first use, and appears only once whole."""
-
-    def install(target: Path) -> None:
-        tell(f"Installing {release} in {target.parent}")
-        _install(release, target)
-
-    platform = f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
-    folder = generated(f"releases/{release.name}-{release.version}-{platform}", install)
-    return folder / "site-packages"
+    return _aside(str(release), f"{release.name}-{release.version}", tell)
 
 
 def _requirements(folder: Path) -> Iterator[Requirement]:
@@ -134,20 +139,30 @@ def _requirements(folder: Path) -> Iterator[Requirement]:
                 yield needed
 
 
+def _lacking(release: Release, folder: Path, given: Set[str], tell: Tell) -> Iterator[Path]:
+    """Side installs of what `release` asks for, where the environment has no version of it."""
+    for needed in _requirements(folder):
+        name = canonicalize_name(needed.name)
+        if name in {*given, "torch"} or installed_version(name):
+            continue
+        wanted = f"{name}{needed.specifier}"
+        try:
+            yield _aside(wanted, f"{name}-{hashlib.sha256(wanted.encode()).hexdigest()[:8]}", tell)
+        except InputError:  # Old releases list their test tools too, so the run may not need it.
+            tell(
+                f"{release} asks for {wanted}, which could not be installed. If the run needs "
+                f"it, choose a release with --with {name}==VERSION"
+            )
+
+
 def release_environment(releases: Sequence[Release], tell: Tell) -> dict[str, str]:
     """The variables that make a notebook's kernel, and all that it starts, use these releases."""
     if not releases:
         return {}
     folders = {one: side_install(one, tell) for one in releases if not one.is_installed}
     given = {release.name for release in releases}
-    for release, folder in folders.items():
-        names = {canonicalize_name(needed.name) for needed in _requirements(folder)} - given
-        if missing := sorted(name for name in names if not installed_version(name)):
-            tell(
-                f"{release} asks for {', '.join(missing)}, which this environment lacks. If the "
-                "run needs one, add it with --with PKG==VERSION"
-            )
-    paths = [*map(str, folders.values()), os.environ.get("PYTHONPATH", "")]
+    lacking = [path for each in folders.items() for path in _lacking(*each, given, tell)]
+    paths = [*map(str, [*folders.values(), *lacking]), os.environ.get("PYTHONPATH", "")]
     return {
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         WITH_VARIABLE: " ".join(map(str, releases)),

@@ -74,9 +74,10 @@ def _execute(
 
         def format_kernel_cmd(self, extra_arguments: list[str] | None = None) -> list[str]:
             launch = [sys.executable, "-m", "ipykernel_launcher", "-f", self.connection_file]
-            return [*launch, "--HistoryManager.enabled=False"]
+            # Jupyter interrupts a kernel before each shutdown, which the kernel logs as an error.
+            return [*launch, "--HistoryManager.enabled=False", "--log-level=CRITICAL"]
 
-        async def start_kernel(self, **options: Any) -> None:
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
             await super().start_kernel(**{**options, "env": {**os.environ, **env}})
 
     source = json.loads(notebook.path.read_bytes())["cells"]

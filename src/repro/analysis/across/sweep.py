@@ -117,7 +117,7 @@ def _figures(groups: Sequence[Group], axes: Sequence[Axis]) -> list[Figure]:
 def _power(points: Mapping[float, Variant], metric: Metric) -> str:
     pairs = [(x, metric.of(variant).median) for x, variant in points.items()]
     logs = np.log([pair for pair in pairs if pair[0] > 0 and pair[1] > 0])
-    return f"{np.polyfit(*logs.T, 1)[0]:z.2f}" if len(logs) > 2 else ""
+    return f"{np.polyfit(logs[:, 0], logs[:, 1], 1)[0]:z.2f}" if len(logs) > 2 else ""
 
 
 def _growth(groups: Sequence[Group], axes: Sequence[Axis]) -> Table:
