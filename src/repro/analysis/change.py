@@ -85,3 +85,12 @@ def exceeds(spread: Spread, bound: float, repeats: int = MIN_REPEATS) -> Verdict
     if len(spread.values) < repeats or spread.low <= bound < spread.high:
         return "inconclusive"
     return "reproduced" if spread.low > bound else "not reproduced"
+
+
+def opposite(verdict: Verdict) -> Verdict:
+    """The verdict on the claim that says the opposite."""
+    flipped: dict[Verdict, Verdict] = {
+        "reproduced": "not reproduced",
+        "not reproduced": "reproduced",
+    }
+    return flipped.get(verdict, verdict)

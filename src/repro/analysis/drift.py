@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from repro.analysis import metrics, units
-from repro.analysis.change import change, exceeds
+from repro.analysis.change import change, exceeds, opposite
 from repro.analysis.metrics import Metric
 from repro.analysis.tables import outcome, typical
 from repro.records import Panel, Sample, Series, Trial, Variant, Verdict
 
-# Late epochs that take this many times as long as early ones count as a slow-down.
-SLOWER = 1.25
+# Late epochs that take this many times as long as early ones count as a slow-down. The smallest
+# that a thread reports is a doubling.
+SLOWER = 1.5
 Curve = Callable[[Trial], list[float]]
 
 
@@ -28,7 +29,7 @@ def _late_over_early(trial: Trial) -> float:
     return metrics.divide(metrics.median(times_s[-(len(times_s) // 3) :]), min(times_s[:2]))
 
 
-SLOWDOWN = Metric("Late ÷ early epochs", _late_over_early, units.times, ("lower", "higher"))
+SLOWDOWN = Metric("Late over early epochs", _late_over_early, units.times, ("lower", "higher"))
 COMPACTION = metrics.kernel_count("compact_stall")
 RECLAIM = metrics.kernel_count("allocstall")
 REREADS = metrics.kernel_count("workingset_refault")
@@ -64,11 +65,7 @@ def slows(variant: Variant) -> Verdict:
 
 
 def stays_flat(variant: Variant) -> Verdict:
-    opposite: dict[Verdict, Verdict] = {
-        "reproduced": "not reproduced",
-        "not reproduced": "reproduced",
-    }
-    return opposite.get(slows(variant), "inconclusive")
+    return opposite(slows(variant))
 
 
 def slows_because_of(variant: Variant, control: Variant) -> Verdict:

@@ -1,7 +1,7 @@
 """All that a case's notebook imports from repro, apart from remedies, inputs and estimates."""
 
-from repro.analysis import charts, metrics, units
-from repro.analysis.change import change, exceeds
+from repro.analysis import charts, drift, metrics, units
+from repro.analysis.change import change, exceeds, opposite
 from repro.analysis.tables import comparison_table, table, typical
 from repro.measure.pipeline import Pipeline, note
 from repro.measure.steps import Busy, Sleep, UNet
@@ -20,9 +20,11 @@ __all__ = [
     "change",
     "charts",
     "comparison_table",
+    "drift",
     "exceeds",
     "metrics",
     "note",
+    "opposite",
     "stage",
     "table",
     "typical",

@@ -1,20 +1,10 @@
-"""Metrics that span epochs: whether they get slower, and when a set-up has paid for itself."""
+"""When a set-up, such as building a cache, has paid for itself."""
 
 import math
 
 from repro.analysis import metrics, units
 from repro.analysis.metrics import Metric, divide, epochs_of, median
 from repro.records import Trial, Variant
-
-
-def _drift(trial: Trial) -> float:
-    """The later half of the epochs over the earlier half, by medians, without the warm-up."""
-    seconds = [epoch.duration_s for epoch in epochs_of(trial)[1:]]
-    half = len(seconds) // 2
-    return divide(median(seconds[-half:]), median(seconds[:half])) if half else math.nan
-
-
-DRIFT = Metric("Late over early epochs", _drift, units.times, ("lower", "higher"))
 
 
 def break_even(baseline: Variant) -> Metric:

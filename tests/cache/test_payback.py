@@ -1,22 +1,14 @@
-"""Drift and break-even, on made-up epochs."""
-
-import math
+"""Break-even, on made-up epochs."""
 
 import pytest
 
-from repro.analysis.trends import DRIFT, break_even
+from repro.analysis.payback import break_even
 from repro.records import Epoch, Loader, Trial, Variant
 
 
 def trial(*seconds, setup_s=0, samples=10):
     epochs = [Epoch(start_s=0, batches=samples, samples=samples, wait_s=s) for s in seconds]
     return Trial(setup_s=setup_s, loaders=[Loader(pid=1, number=0, epochs=epochs)])
-
-
-def test_drift_ignores_the_warm_up_and_one_slow_epoch():
-    assert DRIFT(trial(50, 1, 1, 1, 1, 30, 1)) == 1
-    assert DRIFT(trial(1, 1, 1, 2, 3, 3)) == 3
-    assert math.isnan(DRIFT(trial(1, 1)))
 
 
 @pytest.mark.parametrize(
