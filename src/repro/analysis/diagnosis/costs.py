@@ -1,0 +1,215 @@
+"""What one loader's typical epoch is made of, and what it would take with something changed."""
+
+import statistics
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from repro.analysis.epoch_model import predict_epoch_s
+from repro.records import Environment, Epoch, Fetch, Loader, Sample, Stage, Trial
+
+SEND, RECEIVE, COLLATE = "send to trainer", "receive from worker", "collate"
+# No machine copies more slowly than this, so time beyond it is spent on something else.
+SLOWEST_COPY_BYTES_PER_S = 50e6
+_SIMULATED_BATCHES = 256
+
+
+def mean(values: Iterable[float]) -> float:
+    known = list(values)
+    return statistics.fmean(known) if known else 0.0
+
+
+def steady_epochs(loader: Loader) -> list[Epoch]:
+    """Without the first, which warms up, and any that were cut short."""
+    usual = statistics.median_high(epoch.batches for epoch in loader.epochs)
+    whole = [epoch for epoch in loader.epochs if epoch.batches * 2 > usual]
+    return whole[1:] or whole
+
+
+@dataclass
+class Costs:
+    """`loader` feeds the training loop. Times are per batch, unless they name the epoch."""
+
+    trial: Trial
+    environment: Environment
+    loader: Loader
+
+    @cached_property
+    def epoch(self) -> Epoch:
+        """The middle one, so that one disturbed epoch decides nothing."""
+        epochs = sorted(steady_epochs(self.loader), key=lambda one: one.duration_s / one.batches)
+        return epochs[(len(epochs) - 1) // 2]
+
+    @cached_property
+    def maker(self) -> Loader:
+        """The loader whose workers do the work: this one, or the one that feeds it."""
+        own = self.loader
+        inner = [
+            one
+            for one in self.trial.loaders
+            if one.inner and (one.pid, one.parent) == (own.pid, own.number) and one.fetched.calls
+        ]
+        return max(inner, key=lambda one: one.fetched.wall_s, default=own)
+
+    @property
+    def workers(self) -> int:
+        return self.maker.workers or 0
+
+    @cached_property
+    def cores(self) -> float:
+        """This trainer's share of the cores."""
+        trainers = {one.pid for one in self.trial.loaders if one.rank is not None}
+        own = [one.cores for one in self.trial.processes if one.pid == self.loader.pid]
+        return min(filter(None, [self.environment.cores / max(1, len(trainers)), *own]))
+
+    @cached_property
+    def fetches(self) -> list[Fetch]:
+        """Those that stand for the steady state."""
+        since_s = steady_epochs(self.loader)[0].start_s
+        steady = [fetch for fetch in self.maker.fetches if fetch.start_s >= since_s]
+        warm = [fetch for fetch in steady if not fetch.first]
+        return warm if len(warm) * 2 >= len(steady) > 0 else steady or self.maker.fetches
+
+    @cached_property
+    def fetches_per_batch(self) -> float:
+        if self.maker is self.loader:
+            return 1
+        total = self.loader.total
+        batches = total.batches if total else sum(epoch.batches for epoch in self.loader.epochs)
+        return self.maker.fetched.calls / batches
+
+    @cached_property
+    def fetch_wall_s(self) -> float:
+        return mean(fetch.wall_s for fetch in self.fetches) * self.fetches_per_batch
+
+    @cached_property
+    def fetch_cpu_s(self) -> float:
+        return mean(fetch.cpu_s for fetch in self.fetches) * self.fetches_per_batch
+
+    def share_of_fetch(self, read: Callable[[Fetch], float | None]) -> float | None:
+        """A time that only some fetches carry, as a share of their wall time."""
+        known = [(part, one.wall_s) for one in self.fetches if (part := read(one)) is not None]
+        wall_s = sum(wall_s for _, wall_s in known)
+        return sum(part for part, _ in known) / wall_s if wall_s else None
+
+    @cached_property
+    def fetch_s(self) -> float:
+        """Making a batch, without the time spent queueing for a core."""
+        queued = self.share_of_fetch(lambda fetch: fetch.queued_s)
+        if queued is None:
+            crowded = self.fetch_wall_s * min(1, self.cores / max(1, self.workers))
+            return max(crowded, min(self.fetch_cpu_s, self.fetch_wall_s))
+        return self.fetch_wall_s * max(0.01, 1 - queued)
+
+    def stage_s(self, name: str) -> float:
+        stage, calls = self.maker.stages.get(name, Stage()), self.maker.fetched.calls
+        return stage.wall_s / calls * self.fetches_per_batch if calls else 0
+
+    @property
+    def step_s(self) -> float:
+        return self.epoch.step_s / self.epoch.batches
+
+    @cached_property
+    def step_cores(self) -> float:
+        epoch = self.epoch
+        return min(self.cores, (epoch.step_cpu_s or 0) / epoch.step_s) if epoch.step_s else 0
+
+    @cached_property
+    def restarts(self) -> bool:
+        """Whether this loader's workers start anew in each epoch."""
+        own = self.loader
+        rebuilt = own.persistent is False or own.instances > 1
+        return bool(own.workers) and rebuilt and self.maker is own
+
+    @cached_property
+    def startup_s(self) -> float:
+        """Of the epoch's wait, what went to starting and ending workers, and not to a batch."""
+        epoch = self.epoch
+        if not self.loader.workers or not (self.restarts or epoch is self.loader.epochs[0]):
+            return 0
+        arrived_s = epoch.start_s + epoch.first_wait_s
+        firsts = [one for one in self.maker.fetches if epoch.start_s <= one.start_s <= arrived_s]
+        done = [one.wall_s for one in firsts if one.first and one.start_s + one.wall_s <= arrived_s]
+        # What a first fetch takes beyond the others is a lazy start, if no later one takes it.
+        usual_s = self.fetch_wall_s
+        lumpy = any(one.wall_s * 2 > max(done, default=0) for one in self.fetches if not one.first)
+        making_s = max(done) if done and lumpy else usual_s
+        sending_s = self.stage_s(SEND) + self.stage_s(RECEIVE)
+        return max(0, epoch.first_wait_s - making_s - sending_s) + epoch.end_wait_s
+
+    @property
+    def once_s(self) -> float:
+        """The part of the epoch's wait that no second epoch has been seen to repeat."""
+        return self.startup_s if self.epoch is self.loader.epochs[0] else 0
+
+    @property
+    def wait_s(self) -> float:
+        return self.epoch.wait_s - self.once_s
+
+    @property
+    def epoch_s(self) -> float:
+        return self.epoch.duration_s - self.once_s
+
+    def rate(self, read: Callable[[Sample], float | None]) -> float | None:
+        """How fast a running total rose once the epoch's first batch had come."""
+        known = [(s.t_s, total) for s in self.trial.samples if (total := read(s)) is not None]
+        epoch = self.epoch
+        begin_s = epoch.start_s + min(epoch.first_wait_s, self.startup_s)
+        end_s = min(epoch.start_s + epoch.duration_s, known[-1][0] if known else 0)
+        if end_s <= begin_s:
+            return None
+        times_s, totals = zip(*known, strict=True)
+        return float(np.ptp(np.interp((begin_s, end_s), times_s, totals))) / (end_s - begin_s)
+
+    @cached_property
+    def own_cores(self) -> float:
+        """Cores that the trainers and their workers kept busy."""
+        trainers = {one.pid for one in self.trial.loaders}
+        others = {one.pid for one in self.trial.processes if one.role == "other"} - trainers
+        tree = self.rate(lambda sample: sample.cpu_user_s + sample.cpu_system_s) or 0
+        helpers = self.rate(lambda s: sum(s.each[pid].cpu_s for pid in others & s.each.keys()))
+        return max(0, tree - (helpers or 0))
+
+    @cached_property
+    def foreign_cores(self) -> float:
+        """Cores that everything else kept busy, of those that a container's quota leaves us."""
+        busy, idle = self.rate(lambda s: s.busy_s), self.rate(lambda s: s.idle_s)
+        if busy is None or idle is None:
+            return 0
+        return max(0, min(busy, self.environment.cores - idle) - self.own_cores)
+
+    @property
+    def idle_cores(self) -> float:
+        return max(0, self.environment.cores - self.own_cores - self.foreign_cores)
+
+    def predict_s(
+        self, *, workers: int | None = None, without: float = 0, startup_s: float | None = None
+    ) -> float:
+        """The epoch on an otherwise idle machine, `without` that share of each batch's making."""
+        workers = self.workers if workers is None else workers
+        fetch_s = self.fetch_s * (1 - without)
+        receive_s = self.stage_s(RECEIVE) if workers else 0
+        cores_each = self.fetch_cpu_s / self.fetch_s if self.fetch_s else 1
+        if not self.workers:
+            # PyTorch gives a worker one thread, whatever the trainer has.
+            fetch_s, cores_each = fetch_s * max(1, cores_each * bool(workers)), min(1, cores_each)
+
+        def play(batches: int) -> float:
+            return predict_epoch_s(
+                batches=batches,
+                fetch_s=fetch_s,
+                step_s=self.step_s + receive_s,
+                workers=workers,
+                cores=self.cores,
+                step_uses_cpu=self.step_cores,
+                fetch_uses_cpu=cores_each,
+                prefetch=self.maker.prefetch or 2,
+            )
+
+        batches, half = self.epoch.batches, max(_SIMULATED_BATCHES, 8 * workers) // 2
+        total_s = play(min(batches, 2 * half))
+        if batches > 2 * half:
+            total_s += (total_s - play(half)) / half * (batches - 2 * half)
+        return total_s + (self.startup_s - self.once_s if startup_s is None else startup_s)

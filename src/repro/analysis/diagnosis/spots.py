@@ -1,0 +1,94 @@
+"""Where the making of a batch spends its time: which reader, transform or function."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from repro.analysis import units
+from repro.analysis.diagnosis.costs import COLLATE, RECEIVE, SEND
+from repro.records import Loader, Spot
+
+# These only pass a sample on, so the fault lies with what they call.
+_ENTRIES = ("__getitem__", "__getitems__", "__iter__", "__next__", "generate_train_batch")
+_CONTAINERS = ("Compose", "ComposeTransforms", "OneOf", "SomeOf", "RandomOrder", "Sequential")
+
+
+@dataclass(frozen=True)
+class Part:
+    """A share of the making. `named` is False for the data set's own lines."""
+
+    kind: str
+    name: str
+    share: float
+    call: str = ""
+    named: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.call})" if self.call and self.call != self.name else self.name
+
+
+def spots_of(loader: Loader) -> list[Spot]:
+    """The stack samples or, in a record without any, the timed stages."""
+    if loader.profile:
+        return [spot for spot in loader.profile if spot.kind != "import"]
+    spots = [
+        Spot(path=[name], wall_s=stage.wall_s, kind="read" if "load" in name.lower() else "compute")
+        for name, stage in loader.stages.items()
+        if name not in (SEND, RECEIVE, COLLATE)
+    ]
+    if COLLATE in loader.stages:
+        spots.append(Spot(kind="collate", wall_s=loader.stages[COLLATE].wall_s))
+    rest_s = loader.fetched.wall_s - sum(spot.wall_s for spot in spots)
+    return [*spots, Spot(wall_s=max(0, rest_s))]
+
+
+def _steps(spot: Spot) -> list[str]:
+    names = (name.removesuffix(".__call__").removesuffix(".forward") for name in spot.path)
+    kept = (name for name in names if not name.endswith(_ENTRIES) and name not in _CONTAINERS)
+    return list(dict.fromkeys(kept))
+
+
+def _heaviest(weights: Iterable[tuple[str, float]], of_s: float) -> str:
+    """The name that holds most of `of_s`, if one does."""
+    totals: Counter[str] = Counter()
+    for name, wall_s in weights:
+        totals[name] += wall_s  # type: ignore[assignment]
+    return next((name for name, wall_s in totals.most_common(1) if wall_s * 2 > of_s), "")
+
+
+def _part(loader: Loader, kind: str, spots: list[Spot], total_s: float) -> Part:
+    wall_s = sum(spot.wall_s for spot in spots)
+    chain: list[str] = []
+    while True:
+        below = [one for one in spots if _steps(one)[: len(chain)] == chain]
+        steps = (("".join(_steps(one)[len(chain) :][:1]), one.wall_s) for one in below)
+        if not (step := _heaviest(steps, wall_s)):
+            break
+        chain.append(step)
+    call = _heaviest(((spot.call, spot.wall_s) for spot in spots), wall_s)
+    entry = _heaviest((("".join(spot.path[-1:]), spot.wall_s) for spot in spots), wall_s)
+    own = "collate" if kind == "collate" else entry or loader.dataset or "the data set"
+    name = " > ".join(dict.fromkeys(chain[:1] + chain[-1:])) or own
+    return Part(kind, name, wall_s / total_s, call, named=bool(chain))
+
+
+def parts(loader: Loader) -> list[Part]:
+    """Largest first. All reading is one part, as is all copying, and each transform."""
+    spots = spots_of(loader)
+    total_s = sum(spot.wall_s for spot in spots)
+    groups: dict[tuple[str, str], list[Spot]] = {}
+    for spot in spots:
+        step = "".join(_steps(spot)[:1])
+        if spot.kind in ("read", "collate", "copy"):
+            key = (str(spot.kind), "")
+        else:
+            key = ("compute", step)
+        groups.setdefault(key, []).append(spot)
+    found = [_part(loader, kind, group, total_s) for (kind, _), group in groups.items() if total_s]
+    return sorted(found, key=lambda part: -part.share)
+
+
+def breakdown(found: list[Part]) -> str:
+    return ", ".join(
+        f"{part} {units.percent(part.share)}" for part in found[:4] if part.share > 0.02
+    )
