@@ -213,3 +213,8 @@ class Costs:
         if batches > 2 * half:
             total_s += (total_s - play(half)) / half * (batches - 2 * half)
         return total_s + (self.startup_s - self.once_s if startup_s is None else startup_s)
+
+    def saved_s(self, share: float) -> float:
+        """What the epoch loses to that share of the making: at most the share's own time."""
+        own_s = share * self.fetch_s * self.epoch.batches
+        return max(0, min(self.epoch_s - self.predict_s(without=share), own_s))

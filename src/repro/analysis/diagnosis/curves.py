@@ -55,7 +55,8 @@ def steady_growth(points: list[Point]) -> Growth | None:
     rates = [(after[1] - before[1]) / (after[0] - before[0]) for before, after in pairwise(floors)]
     rate = total / (floors[-1][0] - floors[0][0])
     drops = sorted(before[1] - after[1] for before, after in pairwise(points))
-    if rates[-1] < min(rate, rates[0]) / 2 or drops[len(drops) * 9 // 10] > total:
+    levels_off = rates[-1] < min(rates[0] / 2, rate * 3 / 4)
+    if levels_off or drops[len(drops) * 9 // 10] > total:
         return None
     return Growth(rate, span_s, points[-1][1])
 

@@ -100,11 +100,11 @@ def _copied(trial: Trial, worker: Process) -> tuple[float, float] | None:
 
 def copy_on_write(trial: Trial) -> Finding | None:
     forked = [
-        (worker, loader, copied)
+        (worker, loader, sizes)
         for worker in trial.processes
         if (loader := loader_of(trial, worker))
         and loader.start_method in ("fork", None)
-        and (copied := _copied(trial, worker))
+        and (sizes := _copied(trial, worker))
     ]
     # Any forked interpreter copies some of its own objects, the more the more it has imported.
     large = [one for one in forked if one[2][0] >= max(2 * LEAST_BYTES, one[2][1] / 6)]

@@ -106,7 +106,7 @@ def straggler(costs: Costs, *, only_if_same_items: bool) -> Finding | None:
     slow = [fetch for fetch in fetches if _unqueued_s(fetch) > least_s]
     excess = sum(_unqueued_s(one) - usual_s for one in slow) / sum(map(_unqueued_s, fetches))
     predicted_s = costs.predict_s(without=excess)
-    saved_s = min(costs.epoch_s - predicted_s, excess * costs.fetch_s * costs.epoch.batches)
+    saved_s = costs.saved_s(excess)
     if not slow or len(slow) * 3 > len(fetches) or saved_s < costs.wait_s / 2:
         return None
     every = {(one.pid, one.start_s): one for one in [*costs.maker.fetches, *costs.maker.slowest]}

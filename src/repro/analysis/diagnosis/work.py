@@ -22,7 +22,7 @@ _WASTE = 8
 
 def _priced(costs: Costs, share: float, finding: Finding) -> Finding:
     predicted_s = costs.predict_s(without=share)
-    finding.cost_s = max(0, min(costs.predict_s(), costs.epoch_s) - predicted_s)
+    finding.cost_s = costs.saved_s(share)
     if not costs.loader.refills:  # The model knows nothing of a queue's stops.
         finding.predicted_epoch_s = predicted_s
     return finding
