@@ -9,12 +9,15 @@ import sys
 import time
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from repro.cli import main
 from repro.errors import InputError
 from repro.inputs.synthetic_volumes import ct_pair
 from repro.records import load_result
 from repro.report import folder as run_folder
+from repro.report.privacy import Scrubber
 from repro.runner import parameters
 from repro.runner.cases import read_notebook
 from repro.runner.run import run_notebook
@@ -56,6 +59,46 @@ def test_yaml_saved_on_windows(tmp_path, encoding):
     (tmp_path / "p.yaml").write_bytes("images: C:\\Jos\xe9\r\ncounts: [1, 2]\r\n".encode(encoding))
     values = parameters.from_yaml(tmp_path / "p.yaml")
     assert values == {"images": "C:\\Jos\xe9", "counts": [1, 2]}
+
+
+@given(
+    st.sampled_from(["0123", "2024-01-02", "1.10", "1_2", "no", "12:30"]) | st.integers().map(str)
+)
+def test_a_folders_name_in_yaml_stays_as_typed(tmp_path_factory, name):
+    file = tmp_path_factory.getbasetemp() / "p.yaml"
+    file.write_text(f"images: {name}\nlabels:\nflag: off\nrepeats: 010\ncounts: 0,2,4")
+    assert parameters.check(DECLARED, parameters.from_yaml(file)) == {
+        "images": name,
+        "labels": "",
+        "flag": False,
+        "repeats": 10,
+        "counts": [0, 2, 4],
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("images: Jos\xe9 M".encode("cp1252"), "not text in UTF-8"),
+        (b"repeats: 1\nrepeats: 2", "repeats is set twice"),
+        (b'images: "C:\\Users"', "not valid YAML.*"),
+        (b"repeats=1", "one `name: value` a line"),
+    ],
+)
+def test_yaml_that_could_be_misread_is_refused(tmp_path, content, message):
+    (tmp_path / "p.yaml").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        parameters.from_yaml(tmp_path / "p.yaml")
+
+
+@pytest.mark.parametrize("line", ["x: str | None = None", "x: list[str] = []", "x = None"])
+def test_free_text_is_private_in_a_parameter_of_any_type(line):
+    declared = parameters.declared(line)
+    values = parameters.check(declared, {"x": "Zwyx/Quuxley"})
+    assert parameters.public(declared, values) == {"x": "$X"}
+    scrub = Scrubber()
+    scrub.hide(values.values())
+    assert scrub("slow: Quuxley") == "slow: <name>"
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ def test_naming_schemes_pair_up(tmp_path, image, label, images, labels):
     lay_out(tmp_path, *(name for pair in wanted for name in pair))
     for stray in ("._liver_2.nii.gz", "notes.txt"):
         (tmp_path / wanted[0][0]).with_name(stray).write_text("stray")
+    (tmp_path / wanted[0][0]).with_name("scout.dcm").write_bytes(bytes(128) + b"DICM")
     items = find_volumes(str(tmp_path / images), str(tmp_path / labels))
     assert items == [{"image": tmp_path / i, "label": tmp_path / s} for i, s in wanted]
 
@@ -52,6 +53,13 @@ def test_mismatches_are_refused(tmp_path, labels, shape, message):
     lay_out(tmp_path, *labels, shape=shape)
     with pytest.raises(InputError, match=message):
         find_volumes(str(tmp_path / "i"), str(tmp_path / "l"))
+
+
+def test_a_data_sets_top_folder_points_to_its_folders(tmp_path):
+    lay_out(tmp_path, "imagesTr/liver_1.nii.gz", "labelsTr/liver_1.nii.gz")
+    (tmp_path / "dataset.json").write_text("{}")
+    with pytest.raises(InputError, match="such as imagesTr, labelsTr"):
+        find_volumes(str(tmp_path))
 
 
 @pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])

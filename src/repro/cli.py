@@ -25,9 +25,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         message, code = str(error), 2
     except ModuleNotFoundError as error:
-        extra = "slurm" if error.name == "submitit" else "notebooks"
-        message = f'{error.name} is missing. In a clone of loader-repro: pip install ".[{extra}]"'
-        code = 2
+        from repro.remedies.extras import missing
+
+        message, code = missing(error.name, "slurm" if error.name == "submitit" else "notebooks"), 2
     except OSError as error:
         message, code = str(error), 1
     except KeyboardInterrupt:

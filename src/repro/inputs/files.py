@@ -32,8 +32,13 @@ def find_files(
 
     path = Path(where).expanduser()
     try:
-        if path.is_dir() and not is_series(path):
+        if path.is_dir():
             candidates = [child for child in path.iterdir() if not child.name.startswith(".")]
+            # A stray DICOM file does not make a folder of volumes a series.
+            if not any(wanted(child) for child in candidates if child.is_file()) and is_series(
+                path
+            ):
+                candidates = [path]
         elif path.exists():
             candidates = [path]
         else:
@@ -45,7 +50,9 @@ def find_files(
     except OSError as error:
         raise InputError(f"{what}: can't read {error.filename}: {error.strerror}") from error
     if not found:
-        raise InputError(f"{what}: {where} has no file that ends in {', '.join(suffixes)}")
+        folders = sorted(item.name for item in candidates if item.is_dir())
+        hint = f". Name one of its folders, such as {', '.join(folders[:4])}" if folders else ""
+        raise InputError(f"{what}: {where} has no file that ends in {', '.join(suffixes)}{hint}")
     for item in found:
         if not os.access(item, os.R_OK):
             raise InputError(f"{what}: can't read {item}: no permission, or a broken link")

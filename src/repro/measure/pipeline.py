@@ -1,6 +1,7 @@
 """A pipeline to measure, and what its clean process does with it."""
 
 import multiprocessing
+import os
 import random
 import sys
 import time
@@ -66,6 +67,8 @@ def _seed(seed: int) -> None:
 def run(packed: bytes, seed: int) -> object:
     """Run a pipeline. Return its loader, to be kept alive for the last reading of memory."""
     loader = None
+    # A pipeline may use up the descriptors, and saying so takes one.
+    spare = os.open(os.devnull, os.O_RDONLY)
     try:
         pipeline: Pipeline = carry.unpack(packed)
         multiprocessing.set_start_method(pipeline.start_method, force=True)
@@ -80,7 +83,9 @@ def run(packed: bytes, seed: int) -> object:
         loader = pipeline.build()
         emit("setup", time.monotonic_ns() - start_ns)
         pipeline.train(loader, step, pipeline.epochs)
+        os.close(spare)
     except BaseException as error:
+        os.close(spare)
         emit("failure", facts.failure(error), traceback.format_exc())
     end_ns = time.monotonic_ns()
     emit("versions", facts.versions())

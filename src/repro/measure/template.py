@@ -7,6 +7,7 @@ and when the template dies, the trial ends itself.
 import contextlib
 import importlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -23,6 +24,8 @@ from repro.measure import pipeline
 from repro.measure.memory import named_segments
 from repro.measure.tree import Tree
 from repro.probe.facts import LIBRARIES
+
+_OUTPUT_BYTES = 3000
 
 
 class Template:
@@ -42,6 +45,7 @@ class Template:
         )
         theirs.close()
         self._imported: list[str] = []
+        self._output_start = 0
         self.preload()
 
     def preload(self) -> None:
@@ -57,7 +61,14 @@ class Template:
 
     def fork(self, packed: bytes, seed: int, folder: Path) -> int:
         """Start a trial and return its pid. It waits for `go()`."""
-        return self._ask("fork", packed, seed, str(folder), Path.cwd())
+        pid = self._ask("fork", packed, seed, str(folder), Path.cwd())
+        self._output_start = os.fstat(self._log.fileno()).st_size
+        return pid
+
+    def output(self) -> str:
+        """The end of what was printed since the last trial began. It may name a patient."""
+        start = max(self._output_start, os.fstat(self._log.fileno()).st_size - _OUTPUT_BYTES)
+        return os.pread(self._log.fileno(), _OUTPUT_BYTES, start).decode(errors="replace")
 
     def _ask(self, *request: object) -> int:
         try:
@@ -65,9 +76,8 @@ class Template:
             self._connection.send(request)
             return int(self._connection.recv())
         except (EOFError, OSError) as error:
-            self._log.seek(0)
-            log = self._log.read()[-2000:].decode(errors="replace")
-            raise RuntimeError(f"the process that starts the trials has died\n{log}") from error
+            message = f"the process that starts the trials has died\n{self.output()}"
+            raise RuntimeError(message) from error
 
     def go(self) -> None:
         self._connection.send("go")
@@ -129,11 +139,13 @@ def _run_trial(connection: Connection, packed: bytes, seed: int, folder: str, cw
         finally:
             os._exit(1)
     os.close(signals)
+    orphaned = True
     try:
         connection.send(pid)
         while connection.recv() == "go":
             with contextlib.suppress(BrokenPipeError):
                 os.write(line, b"g")
+        orphaned = False
     finally:
         tree = Tree(pid)
         tree.kill()
@@ -143,6 +155,8 @@ def _run_trial(connection: Connection, packed: bytes, seed: int, folder: str, cw
         os.close(line)
         for segment in named_segments([pid, *tree.members]):
             segment.unlink(missing_ok=True)
+        if orphaned:
+            shutil.rmtree(folder, ignore_errors=True)
     connection.send(os.waitstatus_to_exitcode(status))
 
 

@@ -13,6 +13,7 @@ import psutil
 
 from repro.measure import carry
 from repro.measure.collector import Collector
+from repro.measure.hangs import Hang, require_room, way_out
 from repro.measure.memory import named_segments
 from repro.measure.pipeline import Pipeline
 from repro.measure.sampler import TICK_S, Sampler
@@ -90,9 +91,13 @@ def _await_exit(sampler: Sampler) -> None:
                 time.sleep(0.005)
 
 
-def _conclude(trial: Trial, done: bool, cap: Outcome | None, exit_code: int | None) -> None:
+def _conclude(
+    trial: Trial, done: bool, cap: Outcome | None, hung: bool, exit_code: int | None
+) -> None:
     if cap:
         trial.outcome = cap
+    elif hung and not done:
+        trial.outcome, trial.failure = "failed", trial.failure or Failure(kind="hang")
     elif not done:
         killer = signal.Signals(-exit_code).name if exit_code and exit_code < 0 else None
         trial.outcome, trial.failure = "killed", Failure(kind="process died", signal=killer)
@@ -158,11 +163,14 @@ class Bench:
         sampler = Sampler(pid, origin_ns, template=template.process.pid)
         collector = Collector(folder, origin_ns)
         sampler.tick()
-        caps = _Caps(pipeline, sampler, collector)
+        caps, hang = _Caps(pipeline, sampler, collector), Hang(sampler, folder, template.output)
         try:
             template.go()
-            while not collector.done and _is_alive(sampler, pid) and not caps.stop():
+            while not (
+                collector.done or not _is_alive(sampler, pid) or caps.stop() or hang.check()
+            ):
                 time.sleep(TICK_S)
+                require_room(folder)
                 collector.poll()
                 sampler.tick(collector.pinned)
             if collector.done:
@@ -179,8 +187,12 @@ class Bench:
             for segment in named_segments(sampler.processes):
                 segment.unlink(missing_ok=True)
             trial.memory_cap_bytes = caps.memory_bytes
-            _conclude(trial, collector.done, caps.reached, exit_code)
+            _conclude(trial, collector.done, caps.reached, hang.found, exit_code)
             self.traceback = collector.traceback
+            if trial.outcome in ("failed", "killed"):
+                details = collector.traceback or template.output()
+                advice = way_out(details + template.output())
+                self.traceback = "\n".join(filter(None, [details.rstrip(), advice]))
             if into is not None:
                 into.append(trial)
         return trial

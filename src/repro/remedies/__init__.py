@@ -25,11 +25,10 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"{name} needs {error.name}. In a clone of loader-repro, run: "
-            'pip install ".[remedies]"',
-            name=error.name,
-        ) from error
+        from repro.remedies.extras import missing
+
+        message = f"{name} can't be imported: {missing(error.name, 'remedies')}"
+        raise ModuleNotFoundError(message, name=error.name) from error
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,6 @@
 """A run's folder: made new, scrubbed, and never left looking more complete than it is."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -46,8 +47,11 @@ def write_whole(path: Path, content: str | bytes) -> None:
     try:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
         partial.replace(path)
+    except OSError as error:  # A failed write does not say which file it was.
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 def scrubbed(record: _R, scrub: Scrub) -> _R:

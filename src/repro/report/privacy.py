@@ -15,6 +15,15 @@ _PATH = r"(?<![\w$:/.<})\]*])(?:~|\.\.?)?/(?!dev/shm|proc/|sys/)[^\s'\"`,;)/][^\
 _FILE = r"(?<![^\s'\"`(=])[^\s'\"`(=]*\w\.(?:nii(?:\.gz)?|nrrd|nhdr|mh[ad]|dcm|svs|ndpi|tiff?)\b"
 
 
+def texts(value: object) -> Iterator[str]:
+    """The strings and paths in a value, however it nests them."""
+    if isinstance(value, str | Path):
+        yield str(value)
+    elif isinstance(value, Iterable):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from texts(item)
+
+
 def shipped_notebooks() -> Path:
     """`notebooks/` of the clone, or its copy in the wheel."""
     packaged = _PACKAGE / "notebooks"
@@ -71,8 +80,8 @@ class Scrubber:
         with contextlib.suppress(KeyError, OSError):  # A container's uid may have no name.
             self.hide([getpass.getuser()])
 
-    def hide(self, paths: Iterable[str | Path]) -> None:
-        for path in map(Path, paths):
+    def hide(self, paths: Iterable[object]) -> None:
+        for path in map(Path, texts(paths)):
             if len(path.parts) > 1:
                 self._whole.add(str(path))
             for part in path.parts:

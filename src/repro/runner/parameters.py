@@ -4,6 +4,7 @@ Each line of that cell reads `name: type = default  # help`.
 """
 
 import ast
+import contextlib
 import difflib
 import shlex
 import types
@@ -16,6 +17,7 @@ import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from repro.errors import InputError
+from repro.report.privacy import texts
 
 _TYPES = {kind.__name__: kind for kind in (bool, int, float, str, list, dict, tuple)}
 # The one free-text parameter that is public: it describes files without naming them.
@@ -38,6 +40,9 @@ class Parameter:
             value = str(value or "")
         if isinstance(value, str) and type(None) in options and value.lower() in ("none", "null"):
             return None
+        if isinstance(value, str) and self.kind is Any:
+            with contextlib.suppress(ValueError, SyntaxError):
+                value = ast.literal_eval(value)
         if any(get_origin(option) is list for option in options) and value is not None:
             if isinstance(value, str):
                 value = [item.strip() for item in value.strip("[]() ").split(",") if item.strip()]
@@ -54,7 +59,8 @@ class Parameter:
 
     def is_private(self, value: Any) -> bool:
         """Free text may be a path, so it is never written to a run's folder."""
-        return self.kind is str and self.name != LIKE and bool(value)
+        is_free = self.name != LIKE and "Literal" not in self.kind_text
+        return is_free and any(texts(value))
 
 
 def _kind(node: ast.expr) -> Any:
@@ -103,11 +109,31 @@ def check(parameters: Mapping[str, Parameter], given: Mapping[str, Any]) -> dict
     return {name: parameters[name].check(value) for name, value in given.items()}
 
 
+class _AsTyped(yaml.SafeLoader):
+    """Leaves a plain value as text, for its parameter to convert as it does after `-p`.
+
+    YAML itself would read the folder `0123` as the number 83, and let a repeated name pass.
+    """
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        pairs = node.value if isinstance(node, yaml.MappingNode) else []
+        names = [name.value for name, _ in pairs]
+        for name, value in pairs:
+            if names.count(name.value) > 1:
+                raise yaml.YAMLError(f"{name.value} is set twice")
+            if isinstance(value, yaml.ScalarNode) and not value.tag.endswith(":null"):
+                value.tag = self.DEFAULT_SCALAR_TAG
+        return super().construct_document(node)
+
+
 def from_yaml(path: Path) -> dict[str, Any]:
     try:
-        values = yaml.safe_load(path.read_bytes()) or {}
+        with path.open("rb") as file:
+            values = yaml.load(file, _AsTyped) or {}
     except OSError as error:
         raise InputError(f"can't read {path}: {error.strerror}") from error
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"{path} is not text in UTF-8: save it in that encoding") from error
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(values, dict):

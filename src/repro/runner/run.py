@@ -6,9 +6,11 @@ nothing and the notebook's last step wrote its verdict.
 """
 
 import contextlib
+import errno
 import json
 import logging
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -19,8 +21,12 @@ from pathlib import Path
 from typing import Any
 
 from repro.errors import InputError
+from repro.inputs.scratch import Scratch
 from repro.measure.environment import environment
+from repro.measure.hangs import no_room
+from repro.probe.facts import LIBRARIES
 from repro.records import Failure, Result, load_result
+from repro.remedies.extras import missing
 from repro.report.executed import safe_notebook
 from repro.report.folder import new_folder, now, save_result, write_run, write_whole
 from repro.report.privacy import Scrubber
@@ -29,6 +35,9 @@ from repro.runner.cases import Notebook
 
 # How the runner tells the notebook's `Investigation` where it is and where to write.
 NOTEBOOK_VARIABLE, RUN_VARIABLE = "REPRO_NOTEBOOK", "REPRO_RUN"
+_CROWDED = (
+    "Another run was going on this machine at the same time, so the timings may be disturbed."
+)
 
 # Called with the cells done, the cells in all, and the current section's heading.
 Progress = Callable[[int, int, str], object]
@@ -70,7 +79,10 @@ def _execute(
         """This interpreter, whatever else is called `python3`, on a private socket."""
 
         def __init__(self, **options: Any) -> None:
-            super().__init__(transport="ipc", ip=str(scratch / "kernel"), **options)
+            # A socket's path has about 100 bytes at most. The default is a port on loopback.
+            if len(bytes(scratch)) < 90:
+                options |= {"transport": "ipc", "ip": str(scratch / "kernel")}
+            super().__init__(connection_file=str(scratch / "kernel.json"), **options)
 
         def format_kernel_cmd(self, extra_arguments: list[str] | None = None) -> list[str]:
             launch = [sys.executable, "-m", "ipykernel_launcher", "-f", self.connection_file]
@@ -109,11 +121,30 @@ def _execute(
 def _explain(error: BaseException) -> tuple[str, str]:
     """The kind of failure, for the record, and its whole text, for the terminal."""
     kind = getattr(error, "ename", type(error).__name__)
-    if kind == "DeadKernelError":
-        return kind, "the notebook's kernel died: it was killed, perhaps for memory, or crashed"
+    if kind == "DeadKernelError" or str(error).startswith("Kernel died"):
+        return (
+            "DeadKernelError",
+            "the notebook's kernel died: it was killed, perhaps for memory, or crashed",
+        )
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:  # papermill's own, not a cell's.
+        return kind, no_room(Path(tempfile.gettempdir()))
     if kind in ("InputError", "OSError", "PermissionError"):
         return kind, getattr(error, "evalue", str(error))
+    absent = re.match(r"No module named '(\w+)'", getattr(error, "evalue", ""))
+    if absent and absent[1] in LIBRARIES:
+        return kind, missing(absent[1], "notebooks")
     return kind, str(error) or kind
+
+
+def _start_folder(notebook: Notebook, shown: dict[str, Any], out: Path, scrub: Scrubber) -> Path:
+    folder = new_folder(out, notebook.case.name)
+    blank = Result(case=notebook.case, started=now(), environment=environment(), parameters=shown)
+    try:
+        save_result(folder, blank, scrub)
+    except OSError:
+        folder.rmdir()
+        raise
+    return folder
 
 
 def run_notebook(
@@ -129,20 +160,28 @@ def run_notebook(
     with the status "interrupted".
     """
     values = check_inputs(notebook, given)
-    import papermill  # noqa: F401 (a missing extra should leave no folder behind)
+    # A missing extra should leave no folder behind.
+    import ipykernel  # noqa: F401
+    import papermill  # noqa: F401
 
     scrub = Scrubber()
     scrub.hide(v for name, v in values.items() if notebook.parameters[name].is_private(v))
     scrub.hide([notebook.path.parent])
     shown = parameters.public(notebook.parameters, values)
-    folder, start_s = new_folder(out, notebook.case.name), time.monotonic()
-    blank = Result(case=notebook.case, started=now(), environment=environment(), parameters=shown)
-    save_result(folder, blank, scrub)
-    env = {**(env or {}), NOTEBOOK_VARIABLE: str(notebook.path), RUN_VARIABLE: str(folder)}
-    with tempfile.TemporaryDirectory(prefix="repro-") as scratch:
-        kind = error = ""
+    scratch = Scratch("repro-run-")
+    with scratch:
+        folder, start_s = _start_folder(notebook, shown, out, scrub), time.monotonic()
+        env = {**(env or {}), NOTEBOOK_VARIABLE: str(notebook.path), RUN_VARIABLE: str(folder)}
+        kind, error, crowded = "", "", False
+
+        def on_cell(done: int, total: int, heading: str) -> None:
+            nonlocal crowded
+            if not crowded and (crowded := scratch.others_in_use() > 0):
+                print(f"repro: {_CROWDED}", file=sys.stderr)
+            progress(done, total, heading)
+
         try:
-            _execute(notebook, values, Path(scratch), env, progress)
+            _execute(notebook, values, scratch.path, env, on_cell)
         except (Exception, KeyboardInterrupt) as raised:
             kind, error = _explain(raised)
         result = load_result(folder)
@@ -154,10 +193,11 @@ def run_notebook(
         if kind != "KeyboardInterrupt":
             result.status = "failed" if kind else "complete"
             result.failure = Failure(kind=kind) if kind else None
+        result.limits += [_CROWDED] * crowded
         result.duration_s = time.monotonic() - start_s
         # A failed run's notebook may be missing or cut short, and its reports are still wanted.
         with contextlib.suppress(*((FileNotFoundError, ValueError) if kind else ())):
-            executed = json.loads(Path(scratch, "out.ipynb").read_bytes())
+            executed = json.loads((scratch.path / "out.ipynb").read_bytes())
             safe = safe_notebook(executed, shown, scrub, result.synthetic)
             write_whole(folder / "notebook.ipynb", safe)
     return Run(folder, write_run(folder, result), error)
