@@ -3,14 +3,28 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: reports reference test test-slow test-all lint lab bench
+.PHONY: reports reference reference-sweeps sweep-monai sweep-batchgenerators
+.PHONY: test test-slow test-all lint lab bench
+# Measurements must not run side by side.
+.NOTPARALLEL:
 
 reports: $(READY)
 	$(BIN)/repro run all
 
+# Runs go to a new temporary folder, and from there to results/reference.
+NEW = runs=$$(mktemp -d) &&
+KEEP = --out $$runs && $(BIN)/python -m repro.report.reference $$runs/* && rm -r $$runs
+
 reference: $(READY)
-	runs=$$(mktemp -d) && $(BIN)/repro run $(or $(ONLY),all) --out $$runs \
-		&& $(BIN)/python -m repro.report.reference $$runs/* && rm -r $$runs
+	$(NEW) $(BIN)/repro run $(or $(ONLY),all) $(KEEP)
+
+reference-sweeps: sweep-monai sweep-batchgenerators
+
+sweep-monai: $(READY)
+	$(NEW) $(BIN)/repro sweep gridpatch_slides --versions monai=1.1.0,current $(KEEP)
+
+sweep-batchgenerators: $(READY)
+	$(NEW) $(BIN)/repro sweep batch_transfer --versions batchgenerators=0.19.7,0.20.1 --lead batchgenerators $(KEEP)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ import pytest
 
 from repro.analysis.across.sweep import Axis, sides_of, sweep_result, tidy
 from repro.cli import main
+from repro.records import Claim
 from repro.report import reference
 from repro.report.folder import write_run
 from repro.runner.cases import find_notebook
@@ -13,10 +14,10 @@ from repro.runner.grid import make_grid
 from tests.sweeps.support import result, rows, variant
 
 
-def swept(axes, results):
+def swept(axes, results, lead=""):
     endings = ["complete" if one else "not started" for one in results]
     blank = result().model_copy(update={"comparisons": []})
-    return sweep_result(blank, axes, sides_of(axes, results), endings, [])
+    return sweep_result(blank, axes, sides_of(axes, results), endings, [], lead)
 
 
 def test_points_cover_the_grid_with_releases_turning_fastest():
@@ -74,6 +75,25 @@ def test_names_the_release_that_changed_it_past_a_missing_point():
     (panel,) = found.figures[0].panels
     assert (panel.x_names, panel.series[0].x) == (axis.labels, [0, 1, 3])
     assert panel.series[0].y == [1, 1, 3]
+
+
+def test_the_verdict_is_on_the_leading_comparison_and_on_claims_that_turn():
+    def point(epoch_s, *verdicts):
+        claims = [Claim(claim=f"No. {n}.", verdict=v, evidence="") for n, v in enumerate(verdicts)]
+        one = result(variant(epoch_s, "a"), variant(epoch_s, "b"), title="First", claims=claims)
+        one.comparisons += result(variant(epoch_s**2), title="Last").comparisons
+        return one
+
+    points = [point(2, "reproduced", "inconclusive"), point(1, "not reproduced", "reproduced")]
+    found = swept([Axis("lib", ["1", "2"])], points, lead="fir")
+    assert found.summary["Claims"] == "“No. 0” becomes not reproduced in lib 2."
+    assert found.summary["Time"] == (
+        "In lib 2 against lib 1, “a”: epoch 2× faster; “b”: epoch 2× faster."
+    )
+    assert found.summary["Elsewhere"].endswith(": 1.") and found.rerun.endswith(" --lead fir")
+    unled = swept([Axis("lib", ["1", "2"])], points, lead="absent")
+    assert [one.tables[0].title for one in (found, unled)] == ["First", "Last"]
+    assert "absent" not in unled.rerun
 
 
 def test_each_point_is_judged_against_one_that_differs_in_one_setting():

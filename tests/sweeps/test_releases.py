@@ -114,3 +114,13 @@ def test_what_a_release_can_not_run_is_not_run_and_the_rest_go_on(wheels, here):
     assert [trial.outcome for trial in result.trials] == ["finished", "not run"]
     assert result.environment.versions["tiny-library"] == "1.0"
     assert result.rerun.endswith(" --with tiny-library==1.0")
+
+
+@pytest.mark.slow
+def test_the_lits_notebook_runs_on_its_threads_own_monai(here):
+    assert main(["run", "lits_caching", "--size", "smoke", "--with", "monai==0.6.0"]) == 0
+    result = load_result(*(here / "results").iterdir())
+    ends = {v.name: v.trials[0].outcome for each in result.comparisons for v in each.variants}
+    assert (ends["CacheDataset"], ends["MappedCacheDataset"]) == ("finished", "not run")
+    assert result.environment.versions["monai"] == "0.6.0"
+    assert "MAX_SEED" in str(result.stand_ins)

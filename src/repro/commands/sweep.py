@@ -45,6 +45,12 @@ def register(add: AddParser) -> None:
         **repeated,
     )
     add_parameter_options(parser)
+    parser.add_argument(
+        "--lead",
+        default="",
+        metavar="TITLE",
+        help="give the verdict on the notebook's comparison whose title starts like this",
+    )
     parser.add_argument("--fresh", action="store_true", help="don't go on with an unfinished sweep")
     parser.add_argument("--executor", choices=("local", "slurm"), default="local")
     slurm = parser.add_argument_group("what each point asks of Slurm").add_argument
@@ -109,6 +115,7 @@ def sweep(options: Namespace) -> int:
         opened(grid, options.out, place, options.fresh, tell) as ongoing,
         progress_bar(notebook.case.name) as ongoing.progress,
     ):
+        ongoing.lead = options.lead
         result = run_sweep(ongoing, execute)
     print_verdict(ongoing.folder, result, Console())
     if result.status != "complete":

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from repro.analysis.across.matching import leads, match
 from repro.analysis.across.sweep import sides_of, sweep_result, tidy
 from repro.errors import InputError
 from repro.measure.environment import environment
@@ -57,6 +58,8 @@ class Sweep:
     private: Path
     tell: Tell
     progress: Progress = lambda done, total, heading: None
+    # The start of the title of the comparison that the report is to lead with.
+    lead: str = ""
     # Why a point has no result, in words that are safe to post.
     _reasons: dict[int, str] = field(default_factory=dict)
     _took_s: list[float] = field(default_factory=list)
@@ -134,7 +137,10 @@ class Sweep:
         results = [self.result_of(point) for point in points]
         sides, libraries = sides_of(axes, results), [one.name for one in points[0].releases]
         endings = list(map(ending, points, results))
-        result = sweep_result(self.blank(), axes, sides, endings, libraries)
+        result = sweep_result(self.blank(), axes, sides, endings, libraries, self.lead)
+        titles = [group.title for group in match(sides)]
+        if self.lead and titles and not any(leads(self.lead, title) for title in titles):
+            self.tell(f"repro: --lead {self.lead!r} starts none of: {'; '.join(titles)}")
         result.started = min(one.started for one in (result, *results) if one)
         if interrupted:
             result.status, result.failure = "interrupted", None

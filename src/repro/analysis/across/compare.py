@@ -120,7 +120,7 @@ def compare(results: Sequence[Result], started: str, tolerance: float) -> Compar
             "Not the same, so no change between them is called faster or slower. "
             "The one described here is Run A's."
         )
-    result.summary |= exhibits.verdict_lines(groups)
+    result.summary |= exhibits.claim_lines(sides) | exhibits.verdict_lines(groups)
     broken = [
         f"{s.label} ({s.result.status})"
         for s in sides

@@ -26,13 +26,17 @@ class Shift:
     metric: Metric
     change: Change
 
-    def __str__(self) -> str:
-        against = self.entry.baseline.label if self.entry.baseline else ""
+    @property
+    def what(self) -> str:
         measure = self.metric.label[0].lower() + self.metric.label[1:]
-        return (
-            f"{where(self.name, self.group)}: {measure} {self.change} "
-            f"in {self.entry.side.label} than in {against}"
-        )
+        return f"{where(self.name, self.group)}: {measure} {self.change}"
+
+    @property
+    def between(self) -> tuple[str, str]:
+        return self.entry.side.label, self.entry.baseline.label if self.entry.baseline else ""
+
+    def __str__(self) -> str:
+        return "{} in {} than in {}".format(self.what, *self.between)
 
 
 def where(name: str, group: Group) -> str:
@@ -74,8 +78,30 @@ def verdict_lines(groups: Sequence[Group]) -> dict[str, str]:
     found, lines = shifts(groups), {}
     for label, word in (("Time", "faster"), ("Memory", "smaller")):
         some = [shift for shift in found if word in shift.metric.words]
-        lines[label] = f"{listing(some)}." if some else "Inconclusive: no change beyond the noise."
+        lines[label] = (
+            f"{_sentence(some)}." if some else "Inconclusive: no change beyond the noise."
+        )
     return lines
+
+
+def _sentence(found: Sequence[Shift]) -> str:
+    if len(found) == 1 or len({shift.between for shift in found}) > 1:
+        return listing(found)
+    return "In {} against {}, {}".format(*found[0].between, listing([one.what for one in found]))
+
+
+def claim_lines(sides: Sequence[Side]) -> dict[str, str]:
+    """The claims whose verdict is the opposite of the one on their side's baseline."""
+    turned = []
+    for side in sides:
+        before = sides[side.against].result if side.against is not None else None
+        old = {claim.claim: claim.verdict for claim in before.claims} if before else {}
+        turned += [
+            f"“{claim.claim.rstrip('.')}” becomes {claim.verdict} in {side.label}"
+            for claim in (side.result.claims if side.result else ())
+            if {claim.verdict, old.get(claim.claim)} == {"reproduced", "not reproduced"}
+        ]
+    return {"Claims": f"{listing(turned)}."} if turned else {}
 
 
 def unfinished(groups: Sequence[Group]) -> list[str]:

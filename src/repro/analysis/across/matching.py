@@ -151,8 +151,14 @@ def _entries(sides: Sequence[Side], found: Sequence[Variant | None]) -> list[Ent
     ]
 
 
-def match(sides: Sequence[Side]) -> list[Group]:
-    """The main comparison comes first: the one that its own report leads with, or else the last."""
+def leads(lead: str, title: str) -> bool:
+    return bool(lead) and title.lower().startswith(lead.lower())
+
+
+def match(sides: Sequence[Side], lead: str = "") -> list[Group]:
+    """The main comparison comes first: the first whose title starts with `lead`, or the one that
+    its own report leads with, or else the last.
+    """
     runs = [side.result.comparisons if side.result else [] for side in sides]
     titles = _common_names([[each.title for each in run] for run in runs])
     measured: dict[str, list[list[Variant]]] = {}
@@ -162,7 +168,10 @@ def match(sides: Sequence[Side]) -> list[Group]:
                 measured.setdefault(titles[each.title], [[] for _ in sides])[index] = variants
     tables = [table for side in sides if side.result for table in side.result.tables]
     leading = [titles.get(table.title) for table in tables if table.main]
-    main = next((title for title in (*leading, *reversed(measured)) if title in measured), None)
+    chosen = [title for title in measured if leads(lead, title)]
+    main = next(
+        (title for title in (*chosen, *leading, *reversed(measured)) if title in measured), None
+    )
     groups = []
     for title, by_side in measured.items():
         names = _common_names([[variant.name for variant in each] for each in by_side])

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from repro.analysis import charts, metrics, units
 from repro.analysis.across import exhibits
-from repro.analysis.across.matching import Entry, Group, Side, has_finished, match
+from repro.analysis.across.matching import Entry, Group, Side, has_finished, leads, match
 from repro.analysis.metrics import Metric
 from repro.analysis.tables import table
 from repro.records import Failure, Figure, Panel, Result, Table, Trial, Variant
@@ -154,13 +155,20 @@ def sweep_result(
     sides: Sequence[Side],
     endings: Sequence[str],
     libraries: Sequence[str],
+    lead: str = "",
 ) -> Result:
-    """`endings` say how each point ended, and `libraries` are those whose releases were chosen."""
-    result, groups = exhibits.combined(blank, sides), match(sides)
+    """`endings` say how each point ended, and `libraries` are those whose releases were chosen.
+
+    If a comparison's title starts with `lead`, the verdict is on that comparison alone.
+    """
+    result, groups = exhibits.combined(blank, sides), match(sides, lead)
+    led = [group for group in groups[:1] if leads(lead, group.title)]
     swept = "; ".join(f"{axis.name} {', '.join(axis.labels)}" for axis in axes)
     done = endings.count("complete")
     result.summary = {"Swept": f"{swept}. {done} of {len(sides)} points are complete."}
-    result.summary |= exhibits.verdict_lines(groups)
+    result.summary |= exhibits.claim_lines(sides) | exhibits.verdict_lines(led or groups)
+    if led and (others := len(exhibits.shifts(groups[1:]))):
+        result.summary["Elsewhere"] = f"Changes beyond the noise in the other tables: {others}."
     failed = [
         f"{s.label} ({how})" for s, how in zip(sides, endings, strict=True) if how != "complete"
     ]
@@ -189,6 +197,7 @@ def sweep_result(
     tables += [exhibits.claims(sides), _growth(groups, axes), points, exhibits.differences(sides)]
     result.tables = [each for each in tables if each.rows]
     result.figures, result.rerun = _figures(groups, axes), blank.rerun
+    result.rerun += f" --lead {shlex.quote(lead)}" * len(led)
     result.duration_s = sum(side.result.duration_s for side in sides if side.result)
     return result
 
