@@ -2,6 +2,7 @@
 
 import errno
 import json
+import multiprocessing
 import shutil
 import signal
 import subprocess
@@ -15,6 +16,8 @@ from hypothesis import strategies as st
 from repro.cli import main
 from repro.errors import InputError
 from repro.inputs.synthetic_volumes import ct_pair
+from repro.measure.pipeline import Pipeline, note
+from repro.measure.trials import Bench
 from repro.records import load_result
 from repro.report import folder as run_folder
 from repro.report.privacy import Scrubber
@@ -136,6 +139,21 @@ def test_a_complete_run_can_be_drawn_again_without_torch(tmp_path):
     assert "torch" not in modules
     for name in ("report.md", "report.html", "bars.png", "main.csv", "epochs.csv"):
         assert (copy / name).read_bytes() == (folder / name).read_bytes()
+
+
+def test_trials_start_workers_as_the_notebook_does_unless_they_say_otherwise():
+    def method():
+        note(method=multiprocessing.get_start_method())
+        return []
+
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("forkserver", force=True)
+    try:
+        with Bench() as bench:
+            trials = [bench.measure(Pipeline(method, start_method=own)) for own in (None, "spawn")]
+    finally:
+        multiprocessing.set_start_method(before, force=True)
+    assert [trial.notes["method"] for trial in trials] == ["forkserver", "spawn"]
 
 
 def test_help_imports_nothing_heavy():

@@ -1,10 +1,12 @@
 """Run pipelines under the measuring rules: each in a clean process, one at a time, interleaved."""
 
 import contextlib
+import multiprocessing
 import signal
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -136,6 +138,8 @@ class Bench:
 
     def measure(self, pipeline: Pipeline, seed: int = 0, into: list[Trial] | None = None) -> Trial:
         """One trial. It is added to `into` even when interrupted, so that its curves are kept."""
+        method = pipeline.start_method or multiprocessing.get_start_method(allow_none=True)
+        pipeline = replace(pipeline, start_method=method)
         packed, template = carry.pack(pipeline), self.template(pipeline.env)
         scratch = tempfile.TemporaryDirectory(prefix="repro-", ignore_cleanup_errors=True)
         with scratch as folder, self._closed_on_error():

@@ -1,5 +1,6 @@
 """The object that a notebook measures through, and that gathers its run's record."""
 
+import multiprocessing
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -35,11 +36,15 @@ def _put(items: list[_T], new: _T, key: str) -> None:
 class Investigation(Setting):
     """`case = Investigation("name", globals())`, in the cell after the parameters.
 
-    Each method shows its result under the cell, and adds it to the report.
+    Each method shows its result under the cell, and adds it to the report. `start_method` holds for
+    workers started in a cell, and for each pipeline that does not name its own.
     """
 
-    def __init__(self, name: str, namespace: dict[str, Any]) -> None:
+    def __init__(
+        self, name: str, namespace: dict[str, Any], start_method: str | None = None
+    ) -> None:
         super().__init__(name, namespace)
+        multiprocessing.set_start_method(start_method, force=True)
         self.repeats: int = self.value("repeats", 1, 3, 3)
         self._start_s = time.monotonic()
         # Under `repro run`, the runner makes the folder and has the last word on the status.
