@@ -5,10 +5,10 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from repro.commands import cases, compare, report, run, sweep
+from repro.commands import cases, compare, report, run, sweep, watch
 from repro.errors import InputError
 
-COMMANDS = (cases, run, sweep, compare, report)
+COMMANDS = (cases, run, watch, sweep, compare, report)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

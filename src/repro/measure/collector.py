@@ -1,103 +1,18 @@
 """Read the probe's events as they come, and fold them into records."""
 
-import contextlib
 import json
-from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from repro.measure.sampler import Sampler
-from repro.measure.thinning import Thinned
-from repro.probe.events import FILE_NAME
-from repro.records import Batch, Epoch, Failure, Fetch, Loader, Stage, Trial
+from repro.measure.event_file import EventFile
+from repro.measure.sampler import Sampler, signal_name
+from repro.measure.thinning import Recent
+from repro.measure.track import Track, add_stages, count
+from repro.records import Failure, Fetch, Loader, Process, Stage, Trial
 
-_ROTATE_BYTES = 4 * 2**20
-_LIMIT = 1000
-
-
-class _EventFile:
-    """The lines of a file that others append to, kept from growing by unlinking it."""
-
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / FILE_NAME
-        self._file: BinaryIO | None = None
-        # A writer may have opened the old file just before it was unlinked.
-        self._old: BinaryIO | None = None
-
-    def lines(self) -> list[bytes]:
-        found = self._read(self._old)
-        if not self._file and self._path.exists():
-            self._file = self._path.open("rb")
-        found += self._read(self._file)
-        if self._file and self._file.tell() > _ROTATE_BYTES:
-            self._path.unlink()
-            if self._old:
-                self._old.close()
-            self._old, self._file = self._file, None
-        return found
-
-    @staticmethod
-    def _read(file: BinaryIO | None) -> list[bytes]:
-        lines = file.readlines() if file else []
-        if file and lines and not lines[-1].endswith(b"\n"):
-            file.seek(-len(lines.pop()), 1)
-        return lines
-
-    def close(self) -> None:
-        for file in filter(None, (self._file, self._old)):
-            file.close()
-
-
-def _add(totals: dict[str, Stage], stages: dict[str, list[int]]) -> None:
-    for name, (calls, wall_ns, cpu_ns) in stages.items():
-        _count(totals.get(name) or totals.setdefault(name, Stage()), calls, wall_ns, cpu_ns)
-
-
-def _count(stage: Stage, calls: int, wall_ns: int, cpu_ns: int) -> None:
-    stage.calls += calls
-    stage.wall_s += wall_ns / 1e9
-    stage.cpu_s += cpu_ns / 1e9
-
-
-class _Track:
-    """One loader's record in the making."""
-
-    def __init__(self, pid: int, number: int) -> None:
-        self.loader = Loader(pid=pid, number=number)
-        self.epochs = Thinned[Epoch](_LIMIT)
-        self.batches = Thinned[Batch](_LIMIT)
-        self.fetches = Thinned[Fetch](_LIMIT)
-        self.epoch = Epoch(start_s=0)
-        self.epoch_count = 0
-        self.stepping_since_s: float | None = None
-
-    def end_step(self, t_s: float) -> None:
-        if self.stepping_since_s is not None and (batch := self.batches.last):
-            batch.step_s = max(0, t_s - self.stepping_since_s)
-            self.epoch.step_s += batch.step_s
-        self.stepping_since_s = None
-
-    def add_batch(self, asked_s: float, got_s: float, samples: int) -> None:
-        self.end_step(asked_s)
-        epoch, wait_s = self.epoch, got_s - asked_s
-        if not epoch.batches:
-            # Starting the workers is part of the wait for the first batch.
-            epoch.first_wait_s = wait_s = epoch.first_wait_s + wait_s
-            epoch.start_s = got_s - wait_s
-            self.epochs.append(epoch)
-            self.epoch_count += 1
-        batch = Batch(
-            epoch=self.epoch_count - 1, index=epoch.batches, start_s=got_s - wait_s, wait_s=wait_s
-        )
-        self.batches.append(batch)
-        epoch.batches += 1
-        epoch.samples += samples
-        epoch.wait_s += wait_s
-        self.stepping_since_s = got_s
-
-    def record(self) -> Loader:
-        series = {name: getattr(self, name).items() for name in ("epochs", "batches", "fetches")}
-        return self.loader.model_copy(update=series)
+_LOADERS, _STRANGERS, _HELD = 48, 256, 1000
+_Work = Callable[[Track | None], None]
 
 
 class Collector:
@@ -107,15 +22,20 @@ class Collector:
     """
 
     def __init__(self, folder: Path, origin_ns: int) -> None:
-        self._events, self._origin_ns = _EventFile(folder), origin_ns
+        self._events, self._origin_ns = EventFile(folder), origin_ns
         self._trial = Trial()
-        self._tracks: dict[tuple[int, int], _Track] = {}
-        self._track_of_worker: dict[int, _Track] = {}
+        self._tracks: dict[tuple[int, int], Track] = {}
+        self._track_of_worker = Recent[Track]()
         # A worker's first events can come before its loader has named it.
-        self._unclaimed: dict[int, list[list[Any]]] = defaultdict(list)
-        self._threads: dict[int, dict[str, int]] = {}
-        self._pinned: dict[int, tuple[int, int | None]] = {}
-        self.done = False
+        self._unclaimed: dict[int, list[_Work]] = {}
+        self._facts = Recent[dict[str, Any]]()
+        self._exits = Recent[tuple[float, int]](50)
+        self._stacks = Recent[list[str]](256)
+        self._crashes = Recent[Failure](50)
+        self._pinned = Recent[tuple[int, int | None]](64)
+        self.done = self.attached = False
+        # The version of the Python that ran a loader.
+        self.python = ""
         # For the terminal only: it may name a patient.
         self.traceback = ""
 
@@ -131,127 +51,215 @@ class Collector:
     def workers(self) -> set[int]:
         return set(self._track_of_worker)
 
+    @property
+    def crash(self) -> Failure | None:
+        """The uncaught exception of the first process with a loader to have one, or the last."""
+        trainers = {pid for pid, _ in self._tracks}
+        first = (failure for pid, failure in self._crashes.items() if pid in trainers)
+        return next(first, next(reversed(self._crashes.values()), None))
+
     def poll(self) -> None:
         for line in self._events.lines():
-            # A full disk or a kill can cut a line short.
-            with contextlib.suppress(json.JSONDecodeError):
+            try:
                 pid, events = json.loads(line)
-                for kind, *fields in events:
-                    getattr(self, f"_on_{kind}")(pid, *fields)
+            except ValueError:  # A full disk or a kill can cut a line short.
+                continue
+            for kind, *fields in events:
+                getattr(self, f"_on_{kind}")(pid, *fields)
 
     def close(self) -> None:
         self._events.close()
 
-    def trial(self, sampler: Sampler) -> Trial:
+    def trial(self, sampler: Sampler, running: bool = False) -> Trial:
         self.poll()
-        for pid in list(self._unclaimed):
-            self._claim(pid, None)
-        for pid, process in sampler.processes.items():
-            process.threads = self._threads.get(pid, {})
-            if pid in self._track_of_worker:
-                process.role = "worker"
+        if not running:
+            for pid in list(self._unclaimed):
+                self._claim(pid, None)
+        now_s = sampler.now_s()
+        loaders = [
+            track.record(now_s, self._tracks.get((pid, track.loader.parent)))  # type: ignore[arg-type]
+            for (pid, _), track in self._tracks.items()
+        ]
         return self._trial.model_copy(
             update={
-                "duration_s": sampler.now_s(),
-                "loaders": [track.record() for track in self._tracks.values()],
-                "processes": list(sampler.processes.values()),
+                "duration_s": now_s,
+                "loaders": loaders,
+                "processes": self._processes(sampler, loaders),
                 "samples": sampler.samples.items(),
                 "memory": sampler.memory.items(),
                 "sampler_cpu_s": sampler.cpu_s,
+                "stacks": self._stalled_stacks(sampler),
             }
         )
+
+    def describe(self, sampler: Sampler) -> None:
+        """Copy to the sampler's processes what they and their parents have said of them."""
+        for pid, (t_s, code) in self._exits.items():
+            # One that lived for less than a tick was never sampled.
+            process = sampler.processes.setdefault(pid, Process(pid=pid, start_s=t_s, end_s=t_s))
+            if process.start_s < t_s + 1:
+                process.signal = signal_name(-code) if code < 0 else None
+                process.exit_code = code if code > 0 else None
+        for pid, process in sampler.processes.items():
+            if (facts := self._facts.get(pid)) is not None:
+                vars(process).update(facts)
+            if track := self._track_of_worker.get(pid):
+                process.role, process.rank = "worker", track.loader.rank
+                process.loader = track.loader.pid, track.loader.number
+
+    def _processes(self, sampler: Sampler, loaders: list[Loader]) -> list[Process]:
+        self.describe(sampler)
+        for loader in loaders:
+            if (process := sampler.processes.get(loader.pid)) and process.role != "worker":
+                process.role, process.rank = "main", loader.rank
+        return [process.model_copy() for process in sampler.processes.values()]
+
+    def _stalled_stacks(self, sampler: Sampler) -> dict[int, list[str]]:
+        stalled = [t.loader for t in self._tracks.values() if t.loader.waiting_since_s is not None]
+        if not stalled:
+            return {}
+        since_s = max(loader.waiting_since_s or 0 for loader in stalled)
+        is_open = any(loader.waiting_s is None for loader in stalled)
+        return {
+            pid: frames
+            for pid, frames in (self._stacks if is_open else self._trial.stacks).items()
+            if (process := sampler.processes.get(pid)) and (process.end_s or since_s) >= since_s
+        }
 
     def _s(self, t_ns: int) -> float:
         return (t_ns - self._origin_ns) / 1e9
 
-    def _track(self, pid: int, number: int) -> _Track:
+    def _track(self, pid: int, number: int) -> Track:
         if (pid, number) not in self._tracks:
-            self._tracks[pid, number] = _Track(pid, number)
+            if len(self._tracks) >= _LOADERS:
+                older = list(self._tracks)[: -_LOADERS // 4]
+                del self._tracks[min(older, key=lambda key: self._tracks[key].weight_s)]
+                self._trial.loaders_left_out += 1
+            self._tracks[pid, number] = Track(pid, number)
         return self._tracks[pid, number]
 
-    def _claim(self, pid: int, track: _Track | None) -> None:
-        for stages, fetch in self._unclaimed.pop(pid, []):
-            self._file_work(track, stages, fetch)
+    def _claim(self, pid: int, track: Track | None) -> None:
+        for work in self._unclaimed.pop(pid, []):
+            work(track)
 
-    def _file_work(self, track: _Track | None, stages: Any, fetch: Fetch | None) -> None:
-        _add(track.loader.stages if track else self._trial.stages, stages)
-        if track and fetch:
-            track.fetches.append(fetch)
-            _count(track.loader.fetched, 1, int(fetch.wall_s * 1e9), int(fetch.cpu_s * 1e9))
-
-    def _on_stages(
-        self, pid: int, number: int | None, stages: Any, fetch: Fetch | None = None
-    ) -> None:
-        track = self._track_of_worker.get(pid) if number is None else self._track(pid, number)
-        if track:
-            self._file_work(track, stages, fetch)
+    def _file(self, pid: int, number: int | None, work: _Work) -> None:
+        """Do `work` on the track that it belongs to, as soon as that is known."""
+        if number is not None:
+            work(self._track(pid, number))
+        elif track := self._track_of_worker.get(pid):
+            self._track_of_worker[pid] = track
+            work(track)
         else:
-            self._unclaimed[pid].append([stages, fetch])
-            if len(self._unclaimed[pid]) > _LIMIT:
+            self._unclaimed.setdefault(pid, []).append(work)
+            if len(self._unclaimed[pid]) > _HELD:
                 self._claim(pid, None)
+            elif len(self._unclaimed) > _STRANGERS:
+                self._claim(next(iter(self._unclaimed)), None)
 
-    def _on_fetch(
-        self,
-        pid: int,
-        number: int | None,
-        start_ns: int,
-        end_ns: int,
-        cpu_ns: int,
-        items: list[int],
-        stages: Any,
-    ) -> None:
-        wall_s = (end_ns - start_ns) / 1e9
+    def _on_stages(self, pid: int, number: int | None, stages: Any) -> None:
+        def work(track: Track | None) -> None:
+            add_stages(track.loader.stages if track else self._trial.stages, stages)
+
+        self._file(pid, number, work)
+
+    def _on_fetch(self, pid: int, number: int | None, *fields: Any) -> None:
+        start_ns, end_ns, cpu_ns, items, stages, first, closer, spots = fields
         fetch = Fetch(
-            pid=pid, start_s=self._s(start_ns), wall_s=wall_s, cpu_s=cpu_ns / 1e9, items=items
+            pid=pid,
+            start_s=self._s(start_ns),
+            wall_s=(end_ns - start_ns) / 1e9,
+            cpu_s=cpu_ns / 1e9,
+            items=items,
+            first=first,
         )
-        self._on_stages(pid, number, stages, fetch)
+        if closer:
+            own_ns, queued_ns, fetch.preemptions, fetch.read_bytes, fetch.allocated_bytes = closer
+            fetch.own_cpu_s, fetch.queued_s = own_ns / 1e9, queued_ns and queued_ns / 1e9
 
-    def _on_loader(
-        self, pid: int, number: int, parent: int | None, inner: bool, settings: Any
-    ) -> None:
-        loader = self._track(pid, number).loader
-        loader.parent, loader.inner = parent, inner
-        self._on_settings(pid, number, settings)
+        def work(track: Track | None) -> None:
+            add_stages(track.loader.stages if track else self._trial.stages, stages)
+            if track:
+                track.add_fetch(fetch, spots)
+
+        self._stacks.pop(pid, None)
+        self._file(pid, number, work)
+
+    def _on_draws(self, pid: int, number: int | None, start_ns: int, moved: Any) -> None:
+        start_s = self._s(start_ns)
+        self._file(pid, number, lambda t: t.add_draws(pid, start_s, moved) if t else None)
+
+    def _on_refill(self, pid: int, number: int | None, wall_ns: int, cpu_ns: int) -> None:
+        def work(track: Track | None) -> None:
+            if track:
+                track.loader.refills = track.loader.refills or Stage()
+                count(track.loader.refills, 1, wall_ns, cpu_ns)
+
+        self._file(pid, number, work)
 
     def _on_settings(self, pid: int, number: int, settings: Any) -> None:
-        track = self._track(pid, number)
-        # Another library's loader may mean something else by these names.
-        with contextlib.suppress(ValueError):
-            track.loader = Loader.model_validate({**dict(track.loader), **(settings or {})})
+        self._track(pid, number).update(settings or {})
 
     def _on_workers(self, pid: int, number: int, workers: list[int] | None) -> None:
         for worker in workers or ():
             self._track_of_worker[worker] = self._track(pid, number)
             self._claim(worker, self._track(pid, number))
 
-    def _on_epoch(
-        self, pid: int, number: int, start_ns: int, end_ns: int, workers: list[int] | None
-    ) -> None:
+    def _asked(self, asked: Track, t_s: float) -> None:
+        pid, number = asked.loader.pid, asked.loader.number
+        for (owner, _), track in () if asked.loader.inner else self._tracks.items():
+            if owner == pid and track is not asked and track.is_stepping and not track.loader.inner:
+                track.other_asked(number, t_s)
+
+    def _on_epoch(self, pid: int, number: int, *fields: Any) -> None:
         track = self._track(pid, number)
-        # Lightning never asks past the last batch, so its last step ends here.
-        track.end_step(self._s(start_ns))
-        track.epoch = Epoch(start_s=self._s(start_ns), first_wait_s=(end_ns - start_ns) / 1e9)
+        start_ns, end_ns, workers, track.endless = fields
+        self._asked(track, self._s(start_ns))
+        track.begin_epoch(self._s(start_ns), (end_ns - start_ns) / 1e9)
         self._on_workers(pid, number, workers)
 
-    def _on_batch(
-        self, pid: int, number: int, asked_ns: int, got_ns: int, samples: int | None
-    ) -> None:
-        self._track(pid, number).add_batch(self._s(asked_ns), self._s(got_ns), samples or 1)
+    def _on_batch(self, pid: int, number: int, *fields: Any) -> None:
+        asked_ns, got_ns, samples, cpu_ns, trained = fields
+        track, asked_s = self._track(pid, number), self._s(asked_ns)
+        self._asked(track, asked_s)
+        cpu_s = [each / 1e9 for each in cpu_ns]
+        track.add_batch(asked_s, self._s(got_ns), samples or 1, cpu_s, trained)
+        self._stacks.pop(pid, None)
 
-    def _on_end(self, pid: int, number: int, asked_ns: int, got_ns: int) -> None:
-        track = self._track(pid, number)
+    def _on_end(self, pid: int, number: int, asked_ns: int, got_ns: int, exhausted: bool) -> None:
+        track, wait_s = self._track(pid, number), (got_ns - asked_ns) / 1e9
         track.end_step(self._s(asked_ns))
-        track.epoch.end_wait_s += (got_ns - asked_ns) / 1e9
-        track.epoch.wait_s += (got_ns - asked_ns) / 1e9
+        if exhausted:
+            track.epoch.end_wait_s += wait_s
+            track.epoch.wait_s += wait_s
+            track.loader.waiting_since_s = track.loader.waiting_s = None
+        else:
+            track.loader.waiting_since_s, track.loader.waiting_s = self._s(asked_ns), wait_s
+            self._trial.stacks = dict(self._stacks)
 
-    def _on_size(self, pid: int, number: int, size_bytes: int | None) -> None:
-        self._track(pid, number).loader.batch_bytes = size_bytes
+    def _on_waiting(self, pid: int, number: int, asked_ns: int) -> None:
+        track, asked_s = self._track(pid, number), self._s(asked_ns)
+        last, loader = track.batches.last, track.loader
+        # It comes from another thread, and so may come just after the wait has ended.
+        if loader.waiting_since_s != asked_s and not (last and last.start_s >= asked_s - 1e-6):
+            loader.waiting_since_s, loader.waiting_s = asked_s, None
 
-    def _on_threads(self, pid: int, threads: dict[str, int]) -> None:
-        self._threads[pid] = threads
+    def _on_stack(self, pid: int, frames: list[str]) -> None:
+        self._stacks[pid] = frames
+
+    def _on_process(self, pid: int, facts: dict[str, Any]) -> None:
+        self._facts[pid] = facts
+
+    def _on_exit(self, pid: int, child: int, t_ns: int, code: int) -> None:
+        self._exits[child] = self._s(t_ns), code
 
     def _on_pinned(self, pid: int, t_ns: int, pool_bytes: int, active_bytes: int | None) -> None:
         self._pinned[pid] = pool_bytes, active_bytes
+
+    def _on_attached(self, pid: int) -> None:
+        self.attached = True
+
+    def _on_python(self, pid: int, version: str) -> None:
+        self.python = version
 
     def _on_setup(self, pid: int, duration_ns: int) -> None:
         self._trial.setup_s = duration_ns / 1e9
@@ -264,6 +272,9 @@ class Collector:
 
     def _on_failure(self, pid: int, failure: dict[str, Any], traceback: str) -> None:
         self._trial.failure, self.traceback = Failure(**failure), traceback
+
+    def _on_crash(self, pid: int, failure: dict[str, Any]) -> None:
+        self._crashes[pid] = Failure(**failure)
 
     def _on_done(self, pid: int, t_ns: int) -> None:
         self.done = True

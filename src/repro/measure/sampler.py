@@ -1,22 +1,30 @@
 """Sample a process tree over time: the cheap counters at every tick, PSS within a CPU budget."""
 
+import signal
 import time
 from collections.abc import Iterable
 
 from repro.measure import gpu
 from repro.measure.memory import read_memory
-from repro.measure.system import available_bytes, dev_shm_used, kernel_counters
+from repro.measure.system import CoreTimes, available_bytes, dev_shm_used, kernel_counters
 from repro.measure.thinning import Thinned
 from repro.measure.tree import Counters, Tree
-from repro.records import Memory, Process, Sample
+from repro.records import Memory, Process, Sample, Use
 
 TICK_S = 0.1
 _LIMIT = 400
+_EACH = 64
+# Ended processes that are kept: the first so many, the last, and the last that were killed.
+_ENDED = 50
 
 
 def _total(values: Iterable[int | None]) -> int | None:
     known = [value for value in values if value is not None]
     return sum(known) if known else None
+
+
+def signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
 
 
 class Sampler:
@@ -40,7 +48,9 @@ class Sampler:
         self.memory = Thinned[Memory](_LIMIT, lambda memory: memory.pss_bytes)
         self.processes = {root: Process(pid=root, role="main", start_s=0)}
         self.counters: dict[int, Counters] = {}
-        self.cpu_s = 0.0
+        # All that sampling took, and the part of it that went on PSS.
+        self.cpu_s = self.memory_cpu_s = 0.0
+        self._cores, self._prune_at = CoreTimes(root), 4 * _ENDED
         self._template = [template] if template else []
         for pid in self._template:
             self.processes[pid] = Process(pid=pid, role="template", start_s=0)
@@ -57,6 +67,12 @@ class Sampler:
         began = time.thread_time()
         self._follow_processes()
         self.counters = self.tree.counters()
+        for pid, one in self.counters.items():
+            if one.killed_by and (process := self.processes[pid]).end_s is None:
+                process.end_s = self.now_s()
+                # A parent ends its workers with SIGTERM, and its probe tells of any other's.
+                if one.killed_by != signal.SIGTERM:
+                    process.signal = signal_name(one.killed_by)
         if any(one.rss_bytes for one in self.counters.values()):
             sample = self._sample(pinned)
             self.samples.append(sample)
@@ -79,6 +95,9 @@ class Sampler:
             self._rough_at_reading = self._rough
             self._rough_high = max(self._rough_high, self._rough)
             self._due_s = self.now_s() + (time.thread_time() - began) / self._budget
+        elif not self._chase_peaks:
+            self._due_s = self.now_s() + (time.thread_time() - began) / self._budget
+        self.memory_cpu_s += time.thread_time() - began
 
     def unreclaimable_guess(self) -> int:
         """The last reading plus the growth since: cheap, and high rather than low."""
@@ -89,18 +108,36 @@ class Sampler:
         return any(one.start_s > self.now_s() - TICK_S for one in self.processes.values())
 
     def _follow_processes(self) -> bool:
+        before = set(self.tree.members)
         if not self.tree.refresh():
             return False
         now_s = self.now_s()
-        for pid in self.tree.members.keys() - self.processes.keys():
-            self.processes[pid] = Process(pid=pid, start_s=now_s)
-        for pid, process in self.processes.items():
-            if process.end_s is None and pid not in (*self.tree.members, *self._template):
-                process.end_s = now_s
+        for pid in self.tree.members.keys() - before:
+            self.processes.pop(pid, None)  # The number has come round again.
+            self.processes[pid] = Process(pid=pid, start_s=now_s, parent=self.tree.parents[pid])
+        for pid in before - self.tree.members.keys():
+            self.processes[pid].end_s = self.processes[pid].end_s or now_s
+        if len(self.processes) > self._prune_at:
+            self.prune()
         return True
+
+    def prune(self) -> None:
+        """Forget the ended processes that no kept reading mentions, but for a few."""
+        every = list(self.processes)
+        keep = {*every[:_ENDED], *every[-_ENDED:], *self.tree.members}
+        keep.update([pid for pid in every if self.processes[pid].signal][-_ENDED:])
+        keep.update(*(sample.each for sample in self.samples.items()))
+        keep.update(*(memory.uss_bytes for memory in self.memory.items()))
+        self.processes = {pid: self.processes[pid] for pid in every if pid in keep}
+        self._prune_at = len(self.processes) * 3 // 2 + _ENDED
+
+    def _each(self) -> dict[int, Use]:
+        largest = sorted(self.counters.items(), key=lambda item: -item[1].rss_bytes)[:_EACH]
+        return {pid: one.own for pid, one in largest if one.own and one.rss_bytes}
 
     def _sample(self, pinned: tuple[int | None, int | None]) -> Sample:
         every, kernel = self.counters.values(), kernel_counters()
+        idle_s, busy_s = self._cores.totals()
         sample = Sample(
             t_s=self.now_s(),
             processes=len(every),
@@ -123,6 +160,9 @@ class Sampler:
             gpu_percent=gpu.utilisation(),
             pinned_bytes=pinned[0],
             pinned_active_bytes=pinned[1],
+            idle_s=idle_s,
+            busy_s=busy_s,
+            each=self._each(),
         )
         # A child that dies unreaped takes its totals along, and totals never fall.
         for total in ("cpu_user_s", "cpu_system_s", "read_bytes", "minor_faults", "major_faults"):

@@ -1,5 +1,7 @@
 """Counters of the whole machine, and the limits of the container that we may be in."""
 
+import contextlib
+import os
 import re
 import shutil
 from collections import Counter
@@ -41,6 +43,37 @@ def kernel_counters() -> dict[str, int] | None:
         if some := re.search(r"total=(\d+)", read(f"/proc/pressure/{resource}")):
             counters[f"pressure_{resource}_us"] = int(some[1])
     return dict(counters) or None
+
+
+class CoreTimes:
+    """Seconds that the cores which `pid` may use have spent idle and busy, since this was made."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._cores: set[int] = set()
+        self._last = self._read()
+        self._idle_s = self._busy_s = 0.0
+
+    @staticmethod
+    def _read() -> dict[int, tuple[int, int]]:
+        found = {}
+        for core, line in re.findall(r"^cpu(\d+) (.*)", read("/proc/stat"), re.MULTILINE):
+            # Time stolen by the host counts as busy. Guests' time, after it, is counted twice.
+            ticks = [int(word) for word in line.split()[:8]]
+            found[int(core)] = sum(ticks[3:5]), sum(ticks) - sum(ticks[3:5])
+        return found
+
+    def totals(self) -> tuple[float | None, float | None]:
+        last, now = self._last, self._read()
+        if not now:
+            return None, None
+        with contextlib.suppress(OSError):
+            self._cores = os.sched_getaffinity(self._pid)
+        for core in self._cores & now.keys() & last.keys():
+            self._idle_s += max(0, now[core][0] - last[core][0]) / os.sysconf("SC_CLK_TCK")
+            self._busy_s += max(0, now[core][1] - last[core][1]) / os.sysconf("SC_CLK_TCK")
+        self._last = now
+        return self._idle_s, self._busy_s
 
 
 def dev_shm_used() -> int | None:

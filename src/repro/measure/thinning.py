@@ -1,6 +1,6 @@
-"""Keep a series small however long the run."""
+"""Keep a series or a table small however long the run."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -42,3 +42,17 @@ class Thinned(Generic[_T]):
 
     def items(self) -> list[_T]:
         return [*self._past, *self._recent]
+
+
+class Recent(OrderedDict[int, _T]):
+    """A value for each of the `limit` processes that were set last."""
+
+    def __init__(self, limit: int = 4096) -> None:
+        super().__init__()
+        self._limit = limit
+
+    def __setitem__(self, pid: int, value: _T) -> None:
+        super().__setitem__(pid, value)
+        self.move_to_end(pid)
+        if len(self) > self._limit:
+            self.popitem(last=False)

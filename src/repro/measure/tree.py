@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import psutil
 
 from repro.measure.system import read
+from repro.records import Use
 
 
 @dataclass
@@ -22,6 +23,9 @@ class Counters:
     minor_faults: int | None = None
     major_faults: int | None = None
     read_bytes: int | None = None
+    own: Use | None = None
+    # The signal that killed it, while its parent has yet to reap it.
+    killed_by: int = 0
 
 
 def _counters(process: psutil.Process) -> Counters:
@@ -35,7 +39,15 @@ def _counters(process: psutil.Process) -> Counters:
             process.num_threads(),
             process.num_fds() if memory.rss else 0,
         )
+    own = counters.own = Use(
+        open_files=counters.open_files, threads=counters.threads, cpu_s=cpu.user + cpu.system
+    )
+    if schedule := read(f"/proc/{process.pid}/schedstat").split():
+        own.queued_s = int(schedule[1]) / 1e9
     if stat := read(f"/proc/{process.pid}/stat").rpartition(")")[2].split():
+        own.anon_bytes, own.minor_faults = memory.rss - memory.shared, int(stat[7])
+        if stat[0] == "Z" and len(stat) > 49:
+            counters.killed_by = int(stat[49]) & 0x7F
         counters.minor_faults = int(stat[7]) + int(stat[8])
         counters.major_faults = int(stat[9]) + int(stat[10])
     if disk := re.search(r"^read_bytes: (\d+)", read(f"/proc/{process.pid}/io"), re.MULTILINE):
@@ -48,6 +60,7 @@ class Tree:
 
     def __init__(self, root: int) -> None:
         self.members: dict[int, psutil.Process] = {}
+        self.parents: dict[int, int] = {}
         self._seen = {root}
         with contextlib.suppress(psutil.Error):
             self.members[root] = psutil.Process(root)
@@ -63,9 +76,9 @@ class Tree:
         self._seen = live
         while children := [child for child, parent in fresh.items() if parent in self.members]:
             for child in children:
-                self.members[child.pid] = child
-                del fresh[child]
+                self.members[child.pid], self.parents[child.pid] = child, fresh.pop(child)
         self.members = {pid: process for pid, process in self.members.items() if pid in live}
+        self.parents = {pid: parent for pid, parent in self.parents.items() if pid in live}
         return before != set(self.members)
 
     def counters(self) -> dict[int, Counters]:

@@ -13,8 +13,9 @@ from .events import FOLDER_VARIABLE
 from .hooks import install
 from .loaders import watched
 from .stages import stage
+from .state import follow_process
 
-__all__ = ["FOLDER_VARIABLE", "environment", "install", "stage", "watched"]
+__all__ = ["FOLDER_VARIABLE", "environment", "follow_process", "install", "stage", "watched"]
 
 
 def environment(folder: str = "") -> dict[str, str]:

@@ -29,6 +29,14 @@ LIBRARIES = (
 # The `--with` requirements in force, separated by spaces.
 WITH_VARIABLE = "REPRO_WITH"
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (\S+)$', re.MULTILINE)
+_STANDARD = traceback.__file__.rpartition("traceback.py")[0]
+_ABOUT = {
+    "open files": r"too many open files|received 0 items of ancdata",
+    "shared memory": r"shared memory|\bshm\b|</torch_|bus error",
+    "memory": r"MemoryError|allocate memory|unable to allocate|out of memory",
+    "timeout": r"DataLoader timed out",
+    "worker": r"DataLoader worker \(pid|background worker",
+}
 
 
 def versions() -> dict[str, str]:
@@ -51,19 +59,31 @@ def versions() -> dict[str, str]:
     return found
 
 
-def _file(path: str) -> str:
-    library = re.search(r"[/\\](?:site|dist)-packages[/\\](.*\.py)$", path)
-    return library[1] if library else "(outside the libraries)"
+def library_file(path: str) -> str | None:
+    """A file's place in an installed library or the standard one. None for the user's own."""
+    if installed := re.search(r"[/\\](?:site|dist)-packages[/\\](.*\.pyx?)$", path):
+        return installed[1]
+    if path.startswith(_STANDARD):
+        return path[len(_STANDARD) :]
+    return path if path.startswith("<frozen ") else None
+
+
+def frame_text(path: str, line: object, function: str) -> str:
+    return f"{library_file(path) or '(outside the libraries)'}:{line} in {function}"
 
 
 def failure(error: BaseException) -> dict[str, Any]:
     """An exception's type and frames, with those of a worker that it came from, but no message."""
     text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-    frames = [f"{_file(path)}:{line} in {name}" for path, line, name in _FRAME.findall(text)]
+    frames = [frame_text(*frame) for frame in _FRAME.findall(text)]
+    # Quoted source lines are indented, and may mention anything.
+    messages = "\n".join(line for line in text.splitlines() if not line.startswith(" "))
+    topics = (about for about, words in _ABOUT.items() if re.search(words, messages, re.I))
     killed = re.search(r"is killed by signal: ([\w ]+)", text)
     names = {signal.strsignal(each): each.name for each in signal.Signals}
     return {
         "kind": type(error).__name__,
         "frames": [frame for frame in frames if not frame.endswith(" in timed")][-8:],
         "signal": names.get(killed[1]) if killed else None,
+        "about": next(topics, None),
     }

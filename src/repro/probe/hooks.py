@@ -34,9 +34,10 @@ class _Finder:
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> Any:
         if name in _pending:
             for finder in sys.meta_path:
-                spec = None if finder is cls else finder.find_spec(name, path, target)
-                if spec:
-                    spec.loader = _PatchingLoader(spec.loader)  # type: ignore[assignment]
+                find = None if finder is cls else getattr(finder, "find_spec", None)
+                spec = find and find(name, path, target)
+                if spec and spec.loader:
+                    spec.loader = _PatchingLoader(spec.loader)
                     return spec
         return None
 

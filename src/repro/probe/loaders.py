@@ -2,71 +2,43 @@
 
 from __future__ import annotations
 
-import itertools
-import os
 import sys
 import threading
-import weakref
 from collections.abc import Iterable, Iterator
-from time import monotonic_ns
+from time import monotonic_ns, process_time_ns
 from typing import Any, Callable
 
-from .events import emit, flush, harmless
-from .stages import gathered, name_of
-from .state import report_state
+from . import facts, monitor
+from .events import after_fork, emit, flush, harmless, hide_frames
+from .identity import Known, identify, known, reference, settings
+from .stages import gathered
+from .state import find_native_pools, rank, report_state
 
 
 class _Thread(threading.local):
-    serving: int | None = None
+    serving: Known | None = None
 
 
-_thread = _Thread()
-_numbers = itertools.count()
-# Kept beside the loaders, not on them, so that they pickle and copy as before.
-_known: dict[int, int] = {}
+class _Process:
+    backwards = 0
+    introduced = False
+    # In a forked worker, how many epochs its loader had begun before.
+    age = 0
 
 
+_thread, current = _Thread(), _Process()
+
+
+@after_fork
 def _forget_parent() -> None:
-    _known.clear()
+    current.age = _thread.serving.epochs if _thread.serving else 0
     _thread.serving = None
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parent)
-
-
-def number_of(thing: object) -> int | None:
-    """The loader number given to a loader or to its iterator."""
-    return _known.get(id(thing))
-
-
-@harmless
-def remember(thing: object, number: int) -> None:
-    if id(thing) not in _known:
-        weakref.finalize(thing, _known.pop, id(thing), None).atexit = False
-    _known[id(thing)] = number
-
-
 def serving() -> int | None:
-    """The loader that this thread is waiting on."""
-    return _thread.serving
-
-
-@harmless
-def _settings(loader: Any) -> dict[str, Any]:
-    own = getattr(loader, "__dict__", {})
-    context = own.get("_DataLoader__multiprocessing_context") or sys.modules.get("multiprocessing")
-    return {
-        "name": type(loader).__name__,
-        "library": type(loader).__module__.partition(".")[0],
-        "dataset": name_of(own["dataset"]) if "dataset" in own else None,
-        "workers": own.get("num_workers", own.get("num_processes")),
-        "batch_size": own.get("batch_size"),
-        "prefetch": own.get("prefetch_factor"),
-        "persistent": own.get("persistent_workers"),
-        "pin_memory": own.get("pin_memory"),
-        "start_method": context.get_start_method(allow_none=True) if context else None,
-    }
+    """The number of the loader that this thread is waiting on."""
+    record = _thread.serving
+    return record.number if record else None
 
 
 def arrays(batch: Any, depth: int = 4) -> Iterator[Any]:
@@ -84,63 +56,118 @@ def _samples(batch: Any) -> int:
 
 
 @harmless
-def _bytes(batch: Any) -> int:
-    return sum(array.nbytes for array in arrays(batch))
-
-
-def start_epoch(loader: Any, start: Callable[[], Any]) -> tuple[int, Any]:
-    """Call `start()`, which makes `loader`'s iterator. Return the loader's number and that."""
-    number, outer = number_of(loader), _thread.serving
-    is_new = number is None
-    if number is None:
-        number = next(_numbers)
-        remember(loader, number)
-    _thread.serving, start_ns = number, monotonic_ns()
-    try:
-        iterator = start()
-    finally:
-        _thread.serving = outer
-    end_ns = monotonic_ns()
-    if is_new:
-        inner = outer is not None or threading.current_thread() is not threading.main_thread()
-        emit("loader", number, outer, inner, _settings(loader))
-    emit("epoch", number, start_ns, end_ns, _worker_pids(iterator))
-    flush()
-    _fresh.add(number)
-    return number, iterator
-
-
-_fresh: set[int] = set()
+def _first_batch(batch: Any) -> dict[str, Any]:
+    torch = sys.modules.get("torch")
+    return {
+        "batch_bytes": sum(int(getattr(array, "nbytes", 0)) for array in arrays(batch)),
+        "grad_enabled": torch and torch.is_grad_enabled(),
+    }
 
 
 @harmless
-def _worker_pids(iterator: Any) -> list[int]:
+def _introduce_process() -> None:
+    current.introduced = True
+    find_native_pools()
+    emit("python", sys.version.split()[0])
+    emit("versions", facts.versions())
+
+
+@harmless
+def worker_pids(iterator: Any) -> list[int]:
     own = getattr(iterator, "__dict__", {})
-    return [worker.pid for worker in own.get("_workers") or own.get("_processes") or ()]
+    workers = own.get("_workers") or own.get("_processes") or ()
+    return [worker.pid for worker in workers if not isinstance(worker, threading.Thread)]
 
 
-def next_batch(number: int, take: Callable[[Any], Any], iterator: Any) -> Any:
-    """Call `take(iterator)`, which returns loader `number`'s next batch, and emit the wait."""
-    outer, _thread.serving = _thread.serving, number
-    asked_ns = monotonic_ns()
+@harmless
+def _introduce(record: Known, loader: Any) -> None:
+    in_thread = threading.current_thread() is not threading.main_thread()
+    record.parent = serving()
+    inner = record.parent is not None or in_thread or threading.get_ident() in monitor.fetching
+    more = {"parent": record.parent, "inner": inner, "instances": record.instances, "rank": rank()}
+    emit("settings", record.number, {**(settings(loader) or {}), **more})
+
+
+def _serve(record: Known, asked_ns: int, call: Callable[..., Any], *args: Any) -> Any:
+    """Return `call(*args)`, for which this thread waits on a loader."""
+    outer, thread = _thread.serving, threading.get_ident()
     try:
-        with gathered() as stages:
-            batch = take(iterator)
-    except BaseException:
-        emit("end", number, asked_ns, monotonic_ns())
+        _thread.serving = record
+        if not outer:
+            monitor.waiting[thread] = record.number, asked_ns
+        monitor.progress(asked_ns)
+        return call(*args)
+    except BaseException as error:
+        exhausted = isinstance(error, StopIteration)
+        record.ended = record.ended or exhausted
+        emit("end", record.number, asked_ns, monotonic_ns(), exhausted)
         flush()
         raise
     finally:
         _thread.serving = outer
+        if not outer:
+            monitor.waiting.pop(thread, None)
+
+
+def start_epoch(
+    loader: Any, start: Callable[[], Any], role: str = "", owner: Any = None
+) -> tuple[Known, Any]:
+    """Call `start()`, which makes `loader`'s iterator. Return the loader's record and that.
+
+    `owner` is the object to know it by, if `loader` itself does not last.
+    """
+    if not current.introduced:
+        _introduce_process()
+    record, is_new = identify(loader if owner is None else owner, role)
+    if not record.epochs:
+        _introduce(record, loader)  # In case it hangs or fails while it starts.
+    start_ns = monotonic_ns()
+    iterator = _serve(record, start_ns, start)
+    end_ns = monotonic_ns()
+    if is_new or not record.epochs:
+        _introduce(record, loader)
+    record.epochs += 1
+    record.ended, record.fresh, record.iterator = False, True, reference(iterator)
+    emit("epoch", record.number, start_ns, end_ns, worker_pids(iterator), iterator is loader)
+    if record.epochs < 10:
+        flush()
+    return record, iterator
+
+
+def next_batch(record: Known, take: Callable[[Any], Any], iterator: Any) -> Any:
+    """Call `take(iterator)`, which returns a loader's next batch, and emit the wait."""
+    number, outer = record.number, _thread.serving
+    if outer and record.parent is None and outer is not record:
+        # TorchIO's Queue starts its loader of subjects before any loader asks it for a patch.
+        record.parent = outer.number
+        emit("settings", number, {"parent": outer.number, "inner": True})
+    trained = current.backwards != record.backwards if current.backwards else None
+    asked_cpu_ns, asked_ns = process_time_ns(), monotonic_ns()
+    with gathered() as stages:
+        batch = _serve(record, asked_ns, take, iterator)
     got_ns = monotonic_ns()
+    record.backwards = current.backwards
     if stages:
         emit("stages", number, stages)
-    if number in _fresh:
-        _fresh.discard(number)
-        emit("size", number, _bytes(batch))
+    if record.fresh:
+        record.fresh = False
+        emit("settings", number, _first_batch(batch))
+    monitor.progress(got_ns)
     report_state(got_ns)
-    emit("batch", number, asked_ns, got_ns, _samples(batch))
+    cpu_ns = asked_cpu_ns, process_time_ns()
+    emit("batch", number, asked_ns, got_ns, _samples(batch), cpu_ns, trained)
     return batch
+
+
+def batches_of(record: Known, iterator: Any) -> Iterator[Any]:
+    try:
+        while True:
+            yield next_batch(record, next, iterator)
+    except StopIteration:
+        return
+    except BaseException as error:
+        hide_frames(error)
+        raise
 
 
 class watched:
@@ -154,13 +181,11 @@ class watched:
 
     def __iter__(self) -> Iterator[Any]:
         if getattr(type(self.batches).__iter__, "probed", False):
+            if endless := known(self.batches):
+                endless.ended = True  # A loader that is its own iterator starts an epoch here.
             yield from self.batches
             return
-        number, iterator = start_epoch(self, lambda: iter(self.batches))
-        emit("settings", number, _settings(self.batches))
-        emit("workers", number, _worker_pids(self.batches))
-        while True:
-            try:
-                yield next_batch(number, next, iterator)
-            except StopIteration:
-                return
+        record, iterator = start_epoch(self, lambda: iter(self.batches), "watched")
+        emit("settings", record.number, settings(self.batches))
+        emit("workers", record.number, worker_pids(self.batches))
+        yield from batches_of(record, iterator)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import os
+import sys
 import threading
 from time import monotonic_ns, process_time_ns
 from typing import Any, Callable
 
-from .events import emit
+from .events import after_fork, emit, hide_frames
 
 
 class _Thread(threading.local):
@@ -18,8 +18,12 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _Thread.__init__(_thread))
+after_fork(lambda: _Thread.__init__(_thread))
+
+
+def open_stages() -> list[stage]:
+    """This thread's stages in progress, outermost first. The list changes as they do."""
+    return _thread.open
 
 
 class stage:
@@ -28,19 +32,20 @@ class stage:
     CPU time is the whole process's, so that it includes a library's thread pool.
     """
 
-    __slots__ = ("cpu_ns", "inner_cpu_ns", "inner_ns", "name", "start_ns")
+    __slots__ = ("cpu_ns", "frame", "inner_cpu_ns", "inner_ns", "name", "start_ns")
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     def __enter__(self) -> None:
         self.inner_ns = self.inner_cpu_ns = 0
+        self.frame: Any = sys._getframe(1)
         _thread.open.append(self)
         self.cpu_ns, self.start_ns = process_time_ns(), monotonic_ns()
 
     def __exit__(self, *error: object) -> None:
         wall_ns, cpu_ns = monotonic_ns() - self.start_ns, process_time_ns() - self.cpu_ns
-        stack, tally = _thread.open, _thread.tally
+        stack, tally, self.frame = _thread.open, _thread.tally, None
         if self in stack:  # Not in a child that was forked inside this stage.
             stack.remove(self)
         if stack:
@@ -81,9 +86,14 @@ def name_of(thing: Any) -> str:
 def staged(function: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
     """`function` timed as a stage, by default named after its first argument."""
 
-    @functools.wraps(function)
+    # A callable object's attributes are not copied: they may be large, or the user's to change.
+    @functools.wraps(function, updated=())
     def timed(*args: Any, **kwargs: Any) -> Any:
-        with stage(name or name_of(args[0] if args else function)):
-            return function(*args, **kwargs)
+        try:
+            with stage(name or name_of(args[0] if args else function)):
+                return function(*args, **kwargs)
+        except BaseException as error:
+            hide_frames(error)
+            raise
 
     return timed

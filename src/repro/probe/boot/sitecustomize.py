@@ -16,6 +16,7 @@ def _attach() -> None:
     probe = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(probe)
     probe.install()
+    probe.follow_process()
 
 
 def _run_hidden() -> None:

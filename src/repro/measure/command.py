@@ -1,0 +1,144 @@
+"""Run a user's command with the probe attached, as if its shell had, and follow it to its end."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from repro import probe
+from repro.errors import InputError
+from repro.measure.collector import Collector
+from repro.measure.sampler import Sampler, signal_name
+from repro.records import Failure, Trial
+
+_TICK_S = 0.25
+# Shares of one core: for the cheap counters, and for PSS.
+_COUNTERS_BUDGET, _MEMORY_BUDGET = 0.008, 0.008
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+# Slurm and Lightning use these to ask for a checkpoint.
+_RELAYED = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class _Relay:
+    """Pass on the signals that only this process got. The command gets each signal once.
+
+    A terminal or a scheduler signals a whole process group, the command included. An idle `cat`
+    in that group shows by its death when that was so.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._pending: list[int] = []
+        self.received: list[int] = []
+        self._witness = self._new_witness()
+        # Under nohup a signal is ignored, and has to stay so for the command.
+        heeded = [one for one in _RELAYED if signal.getsignal(one) is not signal.SIG_IGN]
+        self._before = {one: signal.signal(one, self._note) for one in heeded}
+
+    def _note(self, number: int, frame: Any) -> None:
+        self._pending.append(number)
+
+    def _new_witness(self) -> subprocess.Popen[bytes]:
+        env = {"PATH": os.pathsep.join([*os.get_exec_path(), os.defpath])}
+        return subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd=self._folder, env=env)
+
+    def pass_on(self, process: subprocess.Popen[bytes]) -> None:
+        if not self._pending:
+            return
+        try:
+            self._witness.wait(0.2)
+        except subprocess.TimeoutExpired:
+            for number in dict.fromkeys(self._pending):
+                process.send_signal(number)
+        else:
+            self._witness.communicate()
+            self._witness = self._new_witness()
+        self.received += [one for one in self._pending if one in _ENDING]
+        self._pending.clear()
+
+    def close(self) -> None:
+        self._witness.communicate()
+        for number, handler in self._before.items():
+            signal.signal(number, handler)
+
+
+class Watched:
+    """In a `with` block, call `follow()` until it returns False. `trial()` is the record so far.
+
+    Signals do not interrupt the block, so that the report can be written in it.
+    """
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="repro-", ignore_cleanup_errors=True)
+        folder, origin_ns = Path(self._scratch.name), time.monotonic_ns()
+        self._relay = _Relay(folder)
+        try:
+            env = probe.environment(str(folder))
+            self.process = subprocess.Popen(command, env=env, close_fds=False)
+        except OSError as error:
+            self._relay.close()
+            self._scratch.cleanup()
+            raise InputError(
+                f"can't run {command[0]!r}: {error.strerror}. Give the whole command, "
+                "as in: repro watch -- python train.py"
+            ) from error
+        self.collector = Collector(folder, origin_ns)
+        self.sampler = Sampler(
+            self.process.pid, origin_ns, budget=_MEMORY_BUDGET, chase_peaks=False
+        )
+        self._due_s = 0.0
+
+    def __enter__(self) -> "Watched":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        # Whatever went wrong on this side, the training goes on to its own end.
+        while self._wait(_TICK_S):
+            pass
+        self._relay.close()
+        self.collector.close()
+        self._scratch.cleanup()
+
+    def _wait(self, seconds: float) -> bool:
+        """Return whether the command still runs."""
+        until_s = time.monotonic() + seconds
+        while True:
+            self._relay.pass_on(self.process)
+            left_s = until_s - time.monotonic()
+            if self.process.poll() is not None or left_s <= 0:
+                return self.process.returncode is None
+            time.sleep(min(left_s, _TICK_S / 2))
+
+    def follow(self) -> bool:
+        sampler = self.sampler
+        running = self._wait(_TICK_S)
+        self.collector.poll()
+        if not running or sampler.now_s() >= self._due_s:
+            before_s = sampler.cpu_s - sampler.memory_cpu_s
+            sampler.tick(self.collector.pinned)
+            cost_s = sampler.cpu_s - sampler.memory_cpu_s - before_s
+            self._due_s = sampler.now_s() + min(cost_s / _COUNTERS_BUDGET, 5) - _TICK_S / 2
+        return running
+
+    def trial(self) -> Trial:
+        code = self.process.returncode
+        trial = self.collector.trial(self.sampler, running=code is None)
+        trial.exit_code, crash = code, self.collector.crash
+        if code is None:
+            trial.outcome = "interrupted"
+        elif self._relay.received or code in (-signal.SIGINT, -signal.SIGTERM):
+            names = [signal_name(number) for number in self._relay.received or [-code]]
+            trial.outcome = "interrupted"
+            trial.failure = Failure(kind="stopped", signal=names[0])
+            for process in trial.processes:
+                process.signal = None if process.signal in names else process.signal
+        elif code < 0:
+            trial.outcome = "killed"
+            trial.failure = Failure(kind="process died", signal=signal_name(-code))
+        elif code:
+            trial.outcome, trial.failure = "failed", crash or Failure(kind=f"exit code {code}")
+        return trial
