@@ -140,7 +140,7 @@ def memory_split(trial: Trial, title: str = "") -> Panel:
     return Panel(kind="areas", series=series, title=title, x_label=_TIME, y_label="PSS (MiB)")
 
 
-def _lines(curves: Mapping[str, Iterable[tuple[float, float | None]]], y_label: str) -> Panel:
+def lines(curves: Mapping[str, Iterable[tuple[float, float | None]]], y_label: str) -> Panel:
     series = []
     for name, curve in curves.items():
         points = [(x, round(y, 6)) for x, y in curve if y is not None and math.isfinite(y)]
@@ -157,7 +157,7 @@ def memory_curves(variants: Iterable[Variant]) -> Panel:
         name: [(memory.t_s, memory.pss_bytes / units.MIB) for memory in trial.memory]
         for name, trial in _typical(variants).items()
     }
-    return _lines(curves, "PSS (MiB)")
+    return lines(curves, "PSS (MiB)")
 
 
 def epoch_curves(variants: Iterable[Variant]) -> Panel:
@@ -166,7 +166,7 @@ def epoch_curves(variants: Iterable[Variant]) -> Panel:
         name: [(e.start_s + e.duration_s, e.duration_s) for e in metrics.epochs_of(trial)]
         for name, trial in _typical(variants).items()
     }
-    return _lines(curves, "Epoch time (s)").model_copy(update={"kind": "points"})
+    return lines(curves, "Epoch time (s)").model_copy(update={"kind": "points"})
 
 
 def cpu_curves(variants: Iterable[Variant], system: bool = False) -> Panel:
@@ -180,7 +180,7 @@ def cpu_curves(variants: Iterable[Variant], system: bool = False) -> Panel:
             yield new.t_s, metrics.divide(busy_s, new.t_s - old.t_s)
 
     curves = {name: curve(trial) for name, trial in _typical(variants).items()}
-    return _lines(curves, "System CPU (cores)" if system else "CPU (cores)")
+    return lines(curves, "System CPU (cores)" if system else "CPU (cores)")
 
 
 def counter_curves(
@@ -191,4 +191,4 @@ def counter_curves(
         name: [(s.t_s, v / scale) for s in trial.samples if (v := getattr(s, field)) is not None]
         for name, trial in _typical(variants).items()
     }
-    return _lines(curves, y_label)
+    return lines(curves, y_label)

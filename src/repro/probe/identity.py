@@ -100,7 +100,7 @@ def settings(loader: Any) -> dict[str, Any]:
 def _site() -> list[tuple[Any, int]]:
     """Where the user's code is asking from."""
     frames = frames_from(sys._getframe())
-    return [(f.f_code, f.f_lasti) for f in frames if not library_file(f.f_code.co_filename)]
+    return [(f.f_code, f.f_lineno) for f in frames if not library_file(f.f_code.co_filename)]
 
 
 @harmless

@@ -42,3 +42,19 @@ def print_verdict(folder: Path, result: Result, console: Console) -> None:
     for label, line in lines:
         print_line(label, line, console)
     console.print(Text("\n" + what_to_post(folder, result)), soft_wrap=True)
+
+
+def print_diagnosis(folder: Path, result: Result, console: Console) -> None:
+    """A watched run: its first table, each finding with its fix, and the verdict last."""
+    for table in result.tables[:1]:
+        print_table(table, console)
+    for number, one in enumerate(result.findings, 1):
+        console.print()
+        print_line(f"{number}. {one.cause}: ", f"{one.evidence} {one.advice}", console)
+        for line in one.fix.strip().splitlines():
+            console.print(Text(f"    {_printable(line)}", "cyan"), soft_wrap=True)
+    console.print()
+    for label, line in result.summary.items():
+        if label != "Fix":
+            print_line(f"{label}: ", line, console)
+    console.print(Text("\n" + what_to_post(folder, result)), soft_wrap=True)

@@ -18,7 +18,7 @@ from repro.measure.environment import environment
 from repro.records import Case, Comparison, Result, Variant
 from repro.report.folder import new_folder, now, save_result, write_run
 from repro.report.privacy import Scrubber
-from repro.report.terminal import print_watched
+from repro.report.terminal import print_diagnosis
 from repro.runner.cases import with_notebooks
 
 CASE = Case(name="watch", title="Where does this training run's data loading spend its time?")
@@ -56,14 +56,6 @@ def _explained(blank: Result, watched: Watched) -> Result:
     return result
 
 
-def _scrubber(command: Sequence[str]) -> Scrubber:
-    """The command line is never recorded, but a class may be named after a path in it."""
-    scrub = Scrubber()
-    values = (word.rpartition("=")[2] for word in command[1:])
-    scrub.hide(Path(value).parent for value in values if value.count("/") > 1)
-    return scrub
-
-
 def _say(console: Console, line: str) -> None:
     with contextlib.suppress(OSError, SystemExit):  # The terminal or the pipe may be gone.
         console.print(Text(f"repro: {line}"), soft_wrap=True)
@@ -83,7 +75,7 @@ def _follow(watched: Watched, blank: Result, folder: Path, scrub: Scrubber) -> N
 
 def watch_command(command: Sequence[str], out: Path, console: Console) -> int:
     """Return the command's exit code, or minus the signal that ended it."""
-    scrub, folder = _scrubber(command), new_folder(out, CASE.name)
+    scrub, folder = Scrubber(), new_folder(out, CASE.name)
     blank = Result(
         case=CASE,
         started=now(),
@@ -110,5 +102,5 @@ def watch_command(command: Sequence[str], out: Path, console: Console) -> int:
             _say(console, f"no report, but the command is not affected: {error!r}")
         else:
             with contextlib.suppress(OSError, SystemExit):
-                print_watched(folder, result, console)
+                print_diagnosis(folder, result, console)
     return watched.process.returncode
