@@ -72,17 +72,13 @@ def _part(loader: Loader, kind: str, spots: list[Spot], total_s: float) -> Part:
     return Part(kind, name, wall_s / total_s, call, named=bool(chain))
 
 
-def parts(loader: Loader) -> list[Part]:
-    """Largest first. All reading is one part, as is all copying, and each transform."""
+def parts(loader: Loader, apart: tuple[str, ...] = ("read", "collate")) -> list[Part]:
+    """Largest first. Each kind in `apart` is one part, and the rest go by transform."""
     spots = spots_of(loader)
     total_s = sum(spot.wall_s for spot in spots)
     groups: dict[tuple[str, str], list[Spot]] = {}
     for spot in spots:
-        step = "".join(_steps(spot)[:1])
-        if spot.kind in ("read", "collate", "copy"):
-            key = (str(spot.kind), "")
-        else:
-            key = ("compute", step)
+        key = (spot.kind, "") if spot.kind in apart else ("compute", "".join(_steps(spot)[:1]))
         groups.setdefault(key, []).append(spot)
     found = [_part(loader, kind, group, total_s) for (kind, _), group in groups.items() if total_s]
     return sorted(found, key=lambda part: -part.share)

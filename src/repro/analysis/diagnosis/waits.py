@@ -73,14 +73,14 @@ def _unexplained(costs: Costs, parts: list[spots.Part]) -> Finding:
 
 def _from_work(costs: Costs, parts: list[spots.Part]) -> list[Finding]:
     """What the batches cost, and whether more workers would cover that."""
-    transfer, wasted = work.batch_transfer(costs), work.wasted_work(costs, parts)
+    transfer, wasted = work.batch_transfer(costs), work.wasted_work(costs)
     found = [one for one in (transfer, wasted) if one]
     blocked = costs.fetch_cpu_s < costs.fetch_s / 2
     large = [
         part
         for part in parts
         if part.share >= work.LARGE
-        and not (wasted and part.kind in ("read", "copy"))
+        and not (wasted and (part.kind == "read" or str(part) == wasted.culprit))
         and not (transfer and part.kind == "collate")
         # A data set that sleeps in its own lines is waiting for something unknown.
         and (part.named or part.kind == "read" or not blocked)

@@ -10,7 +10,7 @@ from repro.analysis.diagnosis.costs import (
     Costs,
 )
 from repro.analysis.diagnosis.naming import library_of, loader_name
-from repro.analysis.diagnosis.spots import Part
+from repro.analysis.diagnosis.spots import Part, parts
 from repro.records import Finding
 
 # A part is worth naming from this share of the making on.
@@ -52,8 +52,8 @@ def _handled_bytes(costs: Costs) -> tuple[float, str] | None:
     return most if most[0] >= max(units.MIB, _WASTE * maker.batch_bytes / items) else None
 
 
-def wasted_work(costs: Costs, parts: list[Part]) -> Finding | None:
-    whole = [part for part in parts if part.kind in ("read", "copy")]
+def wasted_work(costs: Costs) -> Finding | None:
+    whole = [part for part in parts(costs.maker, ("read", "copy")) if part.kind != "compute"]
     share, handled = sum(part.share for part in whole), _handled_bytes(costs)
     if share < LARGE or not handled:
         return None
@@ -91,7 +91,9 @@ def slow_part(costs: Costs, part: Part) -> Finding:
             culprit=str(part),
             evidence=_takes(costs, str(part), part.share)
             + " Most of that time it is blocked, not computing." * blocked,
-            advice="Make it cheaper, run it less often, or run it once and keep the result. "
+            advice="Crop before it: little of what it works on is used. "
+            * bool(_handled_bytes(costs))
+            + "Make it cheaper, run it less often, or run it once and keep the result. "
             "The prediction is for it costing nothing.",
             fix=fixes.transform(library, part.name.partition(" > ")[0]),
         )
