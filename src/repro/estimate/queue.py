@@ -28,8 +28,8 @@ _LARGEST_KEPT_BYTES = 32 * 2**20
 _WEIGHTS_BYTES_PER_VOXEL = 24
 # The two fitted numbers. How much of the patches' heap is still there when the next epoch's
 # workers are forked, and how near workers that drift apart come to all peaking at once.
-_HEAP_KEPT = 0.7
-_IN_STEP = 0.6
+_HEAP_KEPT = 0.8
+_IN_STEP = 0.4
 _POLL_S = 0.005
 
 
@@ -122,7 +122,7 @@ def estimate_queue(
     num_workers: int = 0,
     batch_size: int = 1,
     process_bytes: int | None = None,
-    loads: int = 4,
+    loads: int = 6,
 ) -> QueueEstimate:
     """Predict the peak PSS of `tio.Queue` with these arguments, over its whole process tree.
 
@@ -204,6 +204,7 @@ def _measure(dataset: Any, sampler: Any, loads: int) -> SubjectCost:
         voxels=round(voxels.mean()),
         voxel_bytes=tuple(len(data) * data.element_size() for data in images),
         new_bytes=new_bytes,
-        resting_bytes=int(resting.max()),
+        # What the allocator keeps is luck, which evens out over several workers.
+        resting_bytes=int(resting.mean()),
         busy_bytes=int(max(resting.max(), busy.max())),
     )
