@@ -13,7 +13,7 @@ from repro.analysis.change import change_between, exceeds
 from repro.analysis.epoch_model import predict_epoch_s
 from repro.analysis.metrics import Spread
 from repro.analysis.tables import comparison_table, sparkline
-from repro.records import Comparison, Epoch, Loader, Memory, Trial, Variant
+from repro.records import Comparison, Epoch, Loader, Memory, Sample, Trial, Variant
 
 
 def between(before, after):
@@ -94,3 +94,12 @@ def test_units_and_sparklines():
     ]
     assert sparkline([0, 1, 7]) == "▁▂█"
     assert sparkline([0] * 99 + [1], 4) == "▁▁▁█"
+
+
+@pytest.mark.parametrize(("busy_s", "warned"), [(11, False), (19, True), (None, False)])
+def test_a_table_says_when_other_programs_were_busy(busy_s, warned):
+    counts = {"processes": 1, "threads": 1, "rss_sum_bytes": 1}
+    last = Sample(t_s=10, cpu_user_s=8, cpu_system_s=2, busy_s=busy_s, **counts)
+    variant = Variant(name="a", trials=[Trial(samples=[last])])
+    note = comparison_table(Comparison(title="", variants=[variant])).note
+    assert ("Other programs kept 0.9 cores busy" in note) == ("Other" in note) == warned

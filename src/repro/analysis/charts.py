@@ -157,7 +157,11 @@ def memory_curves(variants: Iterable[Variant]) -> Panel:
         name: [(memory.t_s, memory.pss_bytes / units.MIB) for memory in trial.memory]
         for name, trial in _typical(variants).items()
     }
-    return lines(curves, "PSS (MiB)")
+    panel = lines(curves, "PSS (MiB)")
+    # PSS is read only now and then. Few readings are marked, so that a line is not taken for more.
+    if max(map(len, curves.values()), default=0) <= 40:
+        panel.kind = "points"
+    return panel
 
 
 def epoch_curves(variants: Iterable[Variant]) -> Panel:

@@ -67,6 +67,13 @@ def _sparklines(metric: Metric, variants: Sequence[Variant]) -> dict[str, str]:
     return {name: sparkline(curve, top=top) for name, curve in curves.items()}
 
 
+def _other_cores(trials: Iterable[Trial]) -> float:
+    """How many of the usable cores other programs kept busy, on average."""
+    lasts = [trial.samples[-1] for trial in trials if trial.samples]
+    others_s = sum(s.busy_s - s.cpu_user_s - s.cpu_system_s for s in lasts if s.busy_s is not None)
+    return metrics.divide(others_s, sum(sample.t_s for sample in lasts))
+
+
 def comparison_table(
     comparison: Comparison,
     shown: Sequence[Metric] = DEFAULT_METRICS,
@@ -106,4 +113,6 @@ def comparison_table(
     note = f"Median (range) over n processes. Step: {'; '.join(steps)}."
     if curves:
         note += f" Bars show {' and '.join(sorted(curves, reverse=True))}, on one scale a column."
+    if (others := _other_cores(t for variant in variants for t in variant.trials)) > 0.5:
+        note += f" Other programs kept {others:.1f} cores busy meanwhile, which may skew the times."
     return table(comparison.title, rows, note, main)

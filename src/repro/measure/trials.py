@@ -164,7 +164,7 @@ class Bench:
         into: list[Trial] | None,
     ) -> Trial:
         origin_ns = time.monotonic_ns()
-        sampler = Sampler(pid, origin_ns, template=template.process.pid)
+        sampler = Sampler(pid, origin_ns, template=template.process.pid, budget=0.05)
         collector = Collector(folder, origin_ns)
         sampler.tick()
         caps, hang = _Caps(pipeline, sampler, collector), Hang(sampler, folder, template.output)

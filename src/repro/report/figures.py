@@ -19,6 +19,8 @@ from repro.records import Figure, Panel, Series
 
 # Okabe and Ito's palette, then two of Paul Tol's: all told apart by colour-blind readers.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#332288", "#999999")
+# For a lone series of bars, where a row that is a line elsewhere takes that line's colour.
+_NEUTRAL = "#6f8799"
 _FIXED = {
     charts.STEP: PALETTE[0],
     charts.WAIT: PALETTE[1],
@@ -42,7 +44,12 @@ def colours(figures: Iterable[Figure]) -> dict[str, str]:
     """A colour for each series' name, kept throughout, and unique in a figure if any is free."""
     chosen = dict(_FIXED)
     for figure in figures:
-        names = [series.name for panel in figure.panels for series in panel.series]
+        names = [
+            series.name
+            for panel in figure.panels
+            for series in panel.series
+            if panel.kind != "bars" or len(panel.series) > 1
+        ]
         for name in names:
             if name not in chosen:
                 here = Counter(chosen.get(other) for other in set(names))
@@ -109,7 +116,9 @@ def _bars(axes: Axes, panel: Panel, colour: Mapping[str, str]) -> None:
             height=0.68,
             xerr=_range(series),
             label=series.name,
-            color=colour[series.name],
+            color=[colour.get(name, _NEUTRAL) for name in series.labels]
+            if len(panel.series) == 1
+            else colour[series.name],
             hatch="//" if series.dashed else None,
         )
         known[at] |= ~np.isnan(lengths)
