@@ -1,5 +1,6 @@
 """`repro compare`."""
 
+import re
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from repro.commands.sweep import at_least
 from repro.errors import InputError
 
 if TYPE_CHECKING:
-    from repro.records import Result
+    from repro.records import Result, Table
 
 REGRESSION, CANNOT_JUDGE = 1, 3
 # Far more than any notebook has, and few enough to tabulate at once.
@@ -65,6 +66,21 @@ def _load(path: Path) -> "Result":
         raise InputError(f"the runs in {path} are not repeats: {error}. Name one") from error
 
 
+def _narrow(table: "Table") -> "Table":
+    """It fits a terminal without the ranges and counts, and with each note under its variant."""
+    from repro.analysis import tables
+
+    rows = []
+    for cells in table.rows:
+        plain = (re.sub(r" \([^()]*–[^()]*\)$", "", cell) for cell in cells)
+        row = dict(zip(table.columns, plain, strict=True))
+        row.pop("n", None)
+        if note := row.pop("Note", ""):
+            row["Variant"] += f" ({note})"
+        rows.append(row)
+    return tables.table(table.title, rows)
+
+
 def compare_runs(options: Namespace) -> int:
     from rich.console import Console
 
@@ -88,7 +104,7 @@ def compare_runs(options: Namespace) -> int:
         print_line(f"Run {letter}: ", str(path), console)
     for table in result.tables:
         if table.main:
-            print_table(table, console)
+            print_table(_narrow(table), console)
     print_verdict(folder, result, console)
     if not options.fail_on_regression:
         return 0

@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +53,11 @@ class Run:
 
 
 def check_inputs(notebook: Notebook, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Check the parameters and the files that they name, without starting a kernel."""
+    """Check the parameters, the files that they name and the install, without starting a kernel."""
     values = parameters.check(notebook.parameters, given)
+    for module in ("papermill", "ipykernel"):
+        if not find_spec(module):
+            raise InputError(missing(module, "notebooks"))
     if values.get("images") or values.get("labels"):
         from repro.inputs.volumes import find_volumes
 
@@ -160,9 +164,6 @@ def run_notebook(
     with the status "interrupted".
     """
     values = check_inputs(notebook, given)
-    # A missing extra should leave no folder behind.
-    import ipykernel  # noqa: F401
-    import papermill  # noqa: F401
 
     scrub = Scrubber()
     scrub.hide(v for name, v in values.items() if notebook.parameters[name].is_private(v))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from string import ascii_uppercase
 
 from repro.analysis import charts, metrics
@@ -11,7 +12,7 @@ from repro.analysis.across.matching import Group, Side, has_finished, machine, m
 from repro.analysis.change import change
 from repro.analysis.tables import table
 from repro.errors import InputError
-from repro.records import Case, Comparison, Figure, Result, Table, Variant
+from repro.records import Case, Comparison, Figure, Panel, Result, Series, Table, Variant
 
 LETTERS = ascii_uppercase
 _MOST_BARS = 60
@@ -84,17 +85,30 @@ def _within_runs(group: Group) -> Table:
     return table(f"Epoch against “{first}”, within each run", rows, note, main=True)
 
 
+def _bars(group: Group, metric: metrics.Metric) -> Panel:
+    """A variant's bars lie together, and each run has its colour."""
+    by_run: dict[str, list[Variant]] = {}
+    order = []
+    for name, entry in islice(group.entries(), _MOST_BARS):
+        if entry.variant:
+            order.append(label := f"{name[:80]}, {entry.side.label}")
+            bar = entry.variant.model_copy(update={"name": label})
+            by_run.setdefault(entry.side.label, []).append(bar)
+    panel = charts.bars([], metric)
+    # An empty series comes first, to set the order of the rows.
+    panel.series = [Series(name="", labels=order, y=[None] * len(order))]
+    for run, variants in by_run.items():
+        panel.series.append(
+            charts.bars(variants, metric).series[0].model_copy(update={"name": run})
+        )
+    return panel
+
+
 def _figure(group: Group, one_machine: bool) -> Figure:
-    variants = [
-        entry.variant.model_copy(update={"name": f"{name[:80]}, {entry.side.label}"})
-        for name, entry in group.entries()
-        if entry.variant
-    ]
-    shown = (metrics.EPOCH, metrics.PEAK_PSS)
     return Figure(
         name="side by side",
         title=group.title[:200],
-        panels=[charts.bars(variants[:_MOST_BARS], metric) for metric in shown],
+        panels=[_bars(group, metric) for metric in (metrics.EPOCH, metrics.PEAK_PSS)],
         note="" if one_machine else "The machines differ: a shorter bar is not a speed-up.",
         main=True,
     )

@@ -4,47 +4,21 @@ They are compiled on import, so forked workers inherit them, and cached on disk,
 workers only load them. They start no threads, and so are safe to fork.
 """
 
-import atexit
-import os
-import shutil
-import tempfile
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from repro.remedies.compiling import compiled
+
 Array = NDArray[Any]
 
 SOURCE_TYPES = ("uint8", "int16", "int32", "int64", "float32", "float64")
 MAX_VOXELS = 2**31 - 1
-
-
-def _compiled(*signatures: str) -> Callable[[Callable[..., Any]], Any]:
-    # Only fused multiply-adds: the rest of fast-math would assume that there are no NaNs.
-    jit = numba.njit(list(signatures), cache=True, nogil=True, fastmath={"contract"})
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        try:
-            return jit(function)
-        except RuntimeError:  # Neither the install nor the home folder can be written to.
-            _use_temporary_cache()
-            return jit(function)
-
-    return decorate
-
-
-def _use_temporary_cache() -> None:
-    """Cache in a private folder that this process's workers inherit, until it exits."""
-    folder, owner = tempfile.mkdtemp(prefix="repro-numba-"), os.getpid()
-    os.environ["NUMBA_CACHE_DIR"] = folder
-    numba.core.config.reload_config()
-
-    @atexit.register
-    def remove() -> None:
-        if os.getpid() == owner:  # A forked child runs this too.
-            shutil.rmtree(folder, ignore_errors=True)
+# Only fused multiply-adds: the rest of fast-math would assume that there are no NaNs.
+_compiled = partial(compiled, fastmath={"contract"})
 
 
 @_compiled(

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from repro.remedies.compiling import compiled
 
-@numba.njit(nogil=True, cache=True)
+
+@compiled()
 def scatter(
     tile: NDArray[Any],
     top: int,
