@@ -6,8 +6,8 @@ import time
 import torch
 import torchio as tio
 
-subjects = [tio.Subject(t1=tio.ScalarImage(tensor=torch.rand(1, 56, 56, 56))) for _ in range(12)]
-augment = [tio.RandomFlip(), tio.RandomBiasField(order=6)]
+subjects = [tio.Subject(t1=tio.ScalarImage(tensor=torch.rand(1, 80, 80, 80))) for _ in range(12)]
+augment = [tio.RandomFlip(), tio.RandomBiasField(order=2)]
 if "--fixed" in sys.argv:
     augment.pop()
 dataset = tio.SubjectsDataset(subjects * 2, transform=tio.Compose(augment, copy=False))

@@ -1,4 +1,4 @@
-"""A 64 MiB volume is read whole for each 32³ patch. The twin maps the file."""
+"""A 128 MiB volume is read whole for each 32³ patch. The twin maps the file."""
 
 import random
 import sys
@@ -16,7 +16,7 @@ class Patches:
         self.path = path
 
     def __len__(self):
-        return 80
+        return 96
 
     def __getitem__(self, index):
         volume = np.load(self.path, mmap_mode=MODE)
@@ -25,8 +25,8 @@ class Patches:
 
 
 with tempfile.NamedTemporaryFile(suffix=".npy") as file:
-    np.save(file.name, np.ones((256, 256, 256), np.float32))
-    loader = DataLoader(Patches(file.name), batch_size=4, num_workers=2, persistent_workers=True)
+    np.save(file.name, np.ones((512, 256, 256), np.float32))
+    loader = DataLoader(Patches(file.name), batch_size=6, num_workers=2, persistent_workers=True)
     for _ in range(3):
         for _batch in loader:
-            time.sleep(0.015)
+            time.sleep(0.025)

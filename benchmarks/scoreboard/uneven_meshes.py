@@ -12,7 +12,7 @@ class Clouds(Dataset):
         self.points = [2_000] * 150
         if "--fixed" not in sys.argv:
             for index in (17, 71, 118):
-                self.points[index] = 1_500_000
+                self.points[index] = 2_000_000
 
     def __len__(self):
         return len(self.points)
@@ -25,4 +25,4 @@ class Clouds(Dataset):
 loader = DataLoader(Clouds(), batch_size=2, shuffle=True, num_workers=2, persistent_workers=True)
 for _ in range(3):
     for _batch in loader:
-        time.sleep(0.006)
+        time.sleep(0.008)

@@ -51,4 +51,4 @@ dataset = Radiographs(Compose([RandomMirror(), Despeckle(), standardise]))
 loader = DataLoader(dataset, batch_size=4, shuffle=True, num_workers=2, persistent_workers=True)
 for _ in range(3):
     for _images, _labels in loader:
-        time.sleep(0.012)
+        time.sleep(0.018)

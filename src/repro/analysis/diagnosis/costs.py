@@ -118,26 +118,39 @@ class Costs:
 
     @cached_property
     def restarts(self) -> bool:
-        """Whether this loader's workers start anew in each epoch."""
-        own = self.loader
-        rebuilt = own.persistent is False or own.instances > 1
-        return bool(own.workers) and rebuilt and self.maker is own
+        """Whether the workers start anew in each epoch."""
+        rebuilt = self.maker.persistent is False or self.maker.instances > 1
+        return bool(self.workers) and rebuilt and not self.loader.refills
+
+    @cached_property
+    def _firsts(self) -> list[Fetch]:
+        """The workers' first fetches that were done when the epoch's first batch came."""
+        start_s, arrived_s = self.epoch.start_s, self.epoch.start_s + self.epoch.first_wait_s
+        firsts = (fetch for fetch in self.maker.fetches if fetch.first)
+        return [one for one in firsts if start_s <= one.start_s <= arrived_s - one.wall_s]
+
+    @cached_property
+    def edges_s(self) -> float:
+        """The wait at the epoch's start and end, beyond that for making one batch."""
+        if not self.workers or self.loader.refills:
+            return 0
+        # What a first fetch takes beyond the others is a lazy start, if no later one takes it.
+        first_s = max((fetch.wall_s for fetch in self._firsts), default=0)
+        later_s = [fetch.wall_s for fetch in self.fetches if not fetch.first]
+        ordinary = first_s and (not later_s or max(later_s) * 2 > first_s)
+        making_s = first_s if ordinary else self.fetch_wall_s
+        sending_s = self.stage_s(SEND) + self.stage_s(RECEIVE)
+        return max(0, self.epoch.first_wait_s - making_s - sending_s) + self.epoch.end_wait_s
 
     @cached_property
     def startup_s(self) -> float:
-        """Of the epoch's wait, what went to starting and ending workers, and not to a batch."""
-        epoch = self.epoch
-        if not self.loader.workers or not (self.restarts or epoch is self.loader.epochs[0]):
+        """Of `edges_s`, what went to starting and ending workers."""
+        if not (self.restarts or self.epoch is self.loader.epochs[0]):
             return 0
-        arrived_s = epoch.start_s + epoch.first_wait_s
-        firsts = [one for one in self.maker.fetches if epoch.start_s <= one.start_s <= arrived_s]
-        done = [one.wall_s for one in firsts if one.first and one.start_s + one.wall_s <= arrived_s]
-        # What a first fetch takes beyond the others is a lazy start, if no later one takes it.
-        usual_s = self.fetch_wall_s
-        lumpy = any(one.wall_s * 2 > max(done, default=0) for one in self.fetches if not one.first)
-        making_s = max(done) if done and lumpy else usual_s
-        sending_s = self.stage_s(SEND) + self.stage_s(RECEIVE)
-        return max(0, epoch.first_wait_s - making_s - sending_s) + epoch.end_wait_s
+        if self.maker is not self.loader and self._firsts:
+            # From its workers' first fetch on, a buffer between the two is filling.
+            return min(self.edges_s, self._firsts[0].start_s - self.epoch.start_s)
+        return self.edges_s
 
     @property
     def once_s(self) -> float:
@@ -212,6 +225,7 @@ class Costs:
         total_s = play(min(batches, 2 * half))
         if batches > 2 * half:
             total_s += (total_s - play(half)) / half * (batches - 2 * half)
+        total_s += self.edges_s - self.startup_s
         return total_s + (self.startup_s - self.once_s if startup_s is None else startup_s)
 
     def saved_s(self, share: float) -> float:

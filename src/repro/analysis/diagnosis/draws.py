@@ -29,22 +29,32 @@ def _by_generator(loader: Loader) -> dict[str, list[Draws]]:
     return found
 
 
+def _start(loader: Loader, draws: Draws) -> tuple[str, ...]:
+    """The state that its draws follow from.
+
+    PyTorch seeds each worker before it fetches. A loader with workers of its own may seed them
+    within a fetch, so there the state after the first move must match too.
+    """
+    if loader.library in ("repro", "batchgenerators") and draws.generator in _GLOBAL:
+        return tuple(dict.fromkeys(draws.states))[:2]
+    return (draws.states[0],)
+
+
 def _repeats(loader: Loader, entries: list[Draws]) -> list[str]:
     epochs: dict[int, list[Draws]] = defaultdict(list)
     for draws in sorted(entries, key=lambda one: one.epoch):
         epochs[draws.epoch].append(draws)
     first = next(iter(epochs.values()))
-    starts = {draws.states[0] for draws in first}
     found = []
-    # One class may hold several generators, so only different processes are compared.
-    if len({(one.pid, one.states[0]) for one in first}) > len(starts):
+    if len({_start(loader, one) for one in first}) < len({one.pid for one in first}):
         found.append(f"in {len({one.pid for one in first})} workers")
+    views = [[{_start(loader, one) for one in each} for each in epochs.values()]]
     # A seed set inside __getitem__ shows only after a batch. Without a backward pass to show that
     # this is training, it more likely makes synthetic data.
-    for part in [slice(1), slice(1, None)][: 2 if loader.trains else 1]:
-        seen = [{tuple(one.states[part]) for one in each} for each in epochs.values()]
-        if len(seen) > 1 and all(before & after for before, after in pairwise(seen)):
-            return [*found, f"in each of the {len(seen)} epochs compared"]
+    if loader.trains:
+        views.append([{tuple(one.states[1:]) for one in each} for each in epochs.values()])
+    if len(epochs) > 1 and any(all(a & b for a, b in pairwise(seen)) for seen in views):
+        found.append(f"in each of the {len(epochs)} epochs compared")
     return found
 
 
@@ -69,12 +79,12 @@ def duplicate_augmentation(trial: Trial, loader: Loader) -> Finding | None:
 
 
 def ranks_draw_alike(trial: Trial) -> Finding | None:
-    ranks: dict[tuple[str, str], set[int]] = defaultdict(set)
+    ranks: dict[tuple[str, tuple[str, ...]], set[int]] = defaultdict(set)
     for loader in trial.loaders:
         if loader.rank is not None and not _may_repeat(trial, loader):
             for name, entries in _by_generator(loader).items():
                 for draws in entries:
-                    ranks[name, draws.states[0]].add(loader.rank)
+                    ranks[name, _start(loader, draws)].add(loader.rank)
     shared = [(len(each), name) for (name, _), each in ranks.items() if len(each) > 1]
     if not shared:
         return None

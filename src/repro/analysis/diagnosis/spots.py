@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from repro.analysis import units
 from repro.analysis.diagnosis.costs import COLLATE, RECEIVE, SEND
-from repro.records import Loader, Spot
+from repro.records import Loader, Spot, Stage
 
 # These only pass a sample on, so the fault lies with what they call.
 _ENTRIES = ("__getitem__", "__getitems__", "__iter__", "__next__", "generate_train_batch")
@@ -29,17 +29,27 @@ class Part:
 
 def spots_of(loader: Loader) -> list[Spot]:
     """The stack samples or, in a record without any, the timed stages."""
-    if loader.profile:
-        return [spot for spot in loader.profile if spot.kind != "import"]
-    spots = [
-        Spot(path=[name], wall_s=stage.wall_s, kind="read" if "load" in name.lower() else "compute")
-        for name, stage in loader.stages.items()
-        if name not in (SEND, RECEIVE, COLLATE)
-    ]
-    if COLLATE in loader.stages:
-        spots.append(Spot(kind="collate", wall_s=loader.stages[COLLATE].wall_s))
-    rest_s = loader.fetched.wall_s - sum(spot.wall_s for spot in spots)
-    return [*spots, Spot(wall_s=max(0, rest_s))]
+    collate_s = loader.stages.get(COLLATE, Stage()).wall_s
+    making_s = max(0, loader.fetched.wall_s - collate_s)
+    spots = [spot for spot in loader.profile if spot.kind not in ("import", "collate")]
+    if not loader.profile:
+        spots = [
+            Spot(
+                path=[name], wall_s=one.wall_s, kind="read" if "load" in name.lower() else "compute"
+            )
+            for name, one in loader.stages.items()
+            if name not in (SEND, RECEIVE, COLLATE)
+        ]
+        spots.append(Spot(wall_s=max(0, making_s - sum(spot.wall_s for spot in spots))))
+    # In short fetches samples favour collating, which releases the interpreter's lock. It is timed.
+    collating = [spot for spot in loader.profile if spot.kind == "collate"]
+    return _scaled(spots, making_s, Spot()) + _scaled(collating, collate_s, Spot(kind="collate"))
+
+
+def _scaled(spots: list[Spot], to_s: float, unseen: Spot) -> list[Spot]:
+    total_s = sum(spot.wall_s for spot in spots)
+    shares = [(spot, spot.wall_s / total_s) for spot in spots] if total_s else [(unseen, 1.0)]
+    return [spot.model_copy(update={"wall_s": share * to_s}) for spot, share in shares]
 
 
 def _steps(spot: Spot) -> list[str]:

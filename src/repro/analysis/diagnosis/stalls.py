@@ -15,7 +15,7 @@ _OUTLIER = 5
 
 
 def worker_startup(costs: Costs) -> Finding | None:
-    startup_s, loader = costs.startup_s - costs.once_s, costs.loader
+    startup_s, loader = costs.startup_s - costs.once_s, costs.maker
     if not costs.restarts or startup_s < costs.wait_s / 3:
         return None
     how = f" by {loader.start_method}" if loader.start_method else ""

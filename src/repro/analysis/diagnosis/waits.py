@@ -54,11 +54,12 @@ def _crowded_out(costs: Costs) -> bool:
 def _unexplained(costs: Costs, parts: list[spots.Part]) -> Finding:
     if costs.fetches:
         moving_s = costs.stage_s(SEND) + costs.stage_s(RECEIVE)
-        unseen_s = max(0, costs.epoch_s - costs.predict_s())
+        unseen_s = max(0, costs.epoch_s - costs.predict_s()) + costs.edges_s - costs.once_s
         where = (
             f"A batch takes {units.seconds(costs.fetch_s)} to make ({spots.breakdown(parts)}) and "
             f"{units.seconds(moving_s)} to hand over; a step takes {units.seconds(costs.step_s)}. "
-            f"{units.seconds(unseen_s)} of the epoch lie outside these, such as in the sampler."
+            f"{units.seconds(unseen_s)} of the wait lie outside these: in the sampler, say, "
+            "or in filling a buffer."
         )
     else:
         where = "The making of this loader's batches could not be seen."
