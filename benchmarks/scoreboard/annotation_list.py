@@ -8,10 +8,10 @@ import torch
 
 
 class Boxes(torch.utils.data.Dataset):
-    def __init__(self, images=240, boxes=3000):
+    def __init__(self, images=240, boxes=4000):
         self.images, self.boxes = images, boxes
         if "--fixed" in sys.argv:
-            self.rows = np.ones(images * boxes, dtype=[("area", "f8"), ("name", "S300")])
+            self.rows = np.ones(images * boxes, dtype=[("area", "f8"), ("name", "S40")])
         else:
             self.rows = [{"area": n * 0.5, "name": f"{n:040}"} for n in range(images * boxes)]
 
@@ -20,10 +20,12 @@ class Boxes(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         rows = self.rows[index * self.boxes : (index + 1) * self.boxes]
-        return max(row["area"] for row in rows[::4])
+        if isinstance(rows, np.ndarray):
+            return rows["area"].max()
+        return max(row["area"] for row in rows)
 
 
 loader = torch.utils.data.DataLoader(Boxes(), batch_size=4, shuffle=True, num_workers=2)
 for _ in range(2):
     for _batch in loader:
-        time.sleep(0.025)
+        time.sleep(0.03)

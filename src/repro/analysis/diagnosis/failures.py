@@ -63,7 +63,10 @@ def _stacks(trial: Trial) -> str:
     """Processes that stand at the same place share a line."""
     places: dict[str, list[int]] = {}
     for pid, frames in trial.stacks.items():
-        places.setdefault(" < ".join(frames[::-1][:4]), []).append(pid)
+        # Where it stands, and which of the user's lines led there.
+        own = [frame for frame in frames[:-1] if frame.startswith("(outside")]
+        shown = [*(own or frames[:-1])[-2:], *frames[-1:]]
+        places.setdefault(" < ".join(shown[::-1]), []).append(pid)
     return "".join(
         f" Stack of {', '.join(process_name(trial, pid) for pid in pids[:4])}: {place}."
         for place, pids in list(places.items())[:8]

@@ -1,5 +1,7 @@
 """Two limits that a run can meet with memory to spare: /dev/shm, and a process's open files."""
 
+import numpy as np
+
 from repro.analysis import units
 from repro.analysis.diagnosis import curves, fixes
 from repro.analysis.diagnosis.memory import LEAST_BYTES, room_bytes
@@ -34,12 +36,11 @@ def shared_memory_limit(trial: Trial, environment: Environment) -> Finding | Non
     held = [(one.t_s, one.shared_bytes + one.in_flight_bytes) for one in trial.memory]
     span = curves.settled_span(trial)
     growth = curves.steady_growth(curves.within(used, span))
-    own = curves.within(held, (curves.training_span(trial)[0], span[1]))
-    if growth and (
-        growth.rise < max(LEAST_BYTES, _in_flight_bytes(trial))
-        or len(own) < 2
-        or own[-1][1] - own[0][1] < growth.rate * (own[-1][0] - own[0][0]) / 2
-    ):
+    before = min(size for _, size in used)
+    # Readings of what they hold are rare, so each is set against the machine's rise until then.
+    rises = [(size, np.interp(t_s, *zip(*used, strict=True)) - before) for t_s, size in held]
+    is_ours = any(size >= rise / 2 and rise >= LEAST_BYTES for size, rise in rises)
+    if growth and not (is_ours and growth.rise >= max(LEAST_BYTES, _in_flight_bytes(trial))):
         growth = None
     ours = max((size for _, size in held), default=0)
     full = peak >= _NEARLY_FULL * limit and ours >= (limit - peak) / 2

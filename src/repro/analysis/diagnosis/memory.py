@@ -82,20 +82,23 @@ def _copied(trial: Trial, worker: Process) -> tuple[float, float] | None:
 
     A copied page counts in USS, and leaves the resident size as it was.
     """
-    own = [(t_s, y) for t_s, y in _own_curve(trial, worker.pid) if y]
-    parent = curves.within(_own_curve(trial, worker.parent or -1), (0, worker.start_s))
-    if not own or not parent:
+    pid = worker.pid
+    own = [(t_s, y) for t_s, y in _own_curve(trial, pid) if y]
+    parent = dict(_own_curve(trial, worker.parent or -1))
+    if not own or not (parent_bytes := parent.get(own[0][0])):
         return None
-    inherited = min(parent[-1][1], own[0][1])
+    inherited = min(parent_bytes, own[0][1])
+    readings = [(one.t_s, one.uss_bytes.get(pid)) for one in trial.memory]
+    readings += [(s.t_s, getattr(s.each.get(pid), "uss_bytes", None)) for s in trial.samples]
+    # When the trainer ends or frees its data, the last process to hold a page has it to itself.
     copied = []
-    for memory in trial.memory:
-        around = [y for t_s, y in own if abs(t_s - memory.t_s) < 0.3]
-        if worker.pid in memory.uss_bytes and around:
-            copied.append(memory.uss_bytes[worker.pid] - (max(around) - inherited))
-    # Batches on their way also count in USS, for a moment.
+    for t_s, uss in curves.within(readings, (0, curves.training_span(trial)[1])):
+        if around := [y for at_s, y in own if abs(at_s - t_s) < 0.3]:
+            copied.append((t_s, uss - (max(around) - inherited)))
+    # Batches on their way also count in USS.
     loader = loader_of(trial, worker)
     in_flight = (loader.batch_bytes or 0) * (loader.prefetch or 2) if loader else 0
-    return (statistics.median_high(copied[-2:]) - in_flight, inherited) if copied else None
+    return (max(copied)[1] - in_flight, inherited) if copied else None
 
 
 def copy_on_write(trial: Trial) -> Finding | None:

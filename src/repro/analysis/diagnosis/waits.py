@@ -9,9 +9,12 @@ from repro.analysis.diagnosis.naming import counted, loader_name
 from repro.records import Finding
 
 # A wait counts from this share of its loader's epoch, and this share of the whole training.
-_OF_EPOCH, _OF_TRAINING = 0.2, 0.1
+_OF_EPOCH, _OF_TRAINING = 0.15, 0.1
 # Less than this in all is within what a scheduler does to any process.
 _LEAST_S = 0.25
+# Any loader takes up to this long to fork its workers, and to hand over a batch. That counts only
+# once it adds up.
+_FORK_S, _HAND_OVER_S, _ADDS_UP_S = 0.15, 0.002, 3
 _WHEN = {
     "worker-startup": "at the start of each epoch",
     "queue-refill": "at refills",
@@ -19,9 +22,13 @@ _WHEN = {
 }
 
 
-def _matters(costs: Costs) -> bool:
+def _matters(costs: Costs, wait_s: float) -> bool:
     trial, loader = costs.trial, costs.loader
-    share = costs.wait_s / costs.epoch_s if costs.epoch_s else 0
+    repeats = len(steady_epochs(loader))
+    usual_s = min(_FORK_S, costs.startup_s - costs.once_s)
+    usual_s += min(_HAND_OVER_S, costs.stage_s(RECEIVE)) * costs.epoch.batches
+    wait_s -= usual_s * (usual_s * repeats < _ADDS_UP_S)
+    share = wait_s / (wait_s + costs.epoch.step_s) if wait_s > 0 else 0
     own_s = sum(epoch.duration_s for epoch in loader.epochs)
     peers = [one for one in trial.loaders if one.pid == loader.pid and not one.inner]
     epochs = [epoch for one in peers for epoch in one.epochs]
@@ -30,7 +37,7 @@ def _matters(costs: Costs) -> bool:
     training_s = min(span_s, sum(epoch.duration_s for epoch in epochs))
     if share < _OF_EPOCH or share * own_s < _OF_TRAINING * training_s:
         return False
-    return costs.wait_s * len(steady_epochs(loader)) >= _LEAST_S
+    return wait_s * repeats >= _LEAST_S
 
 
 def _gpu_is_busy(costs: Costs) -> bool:
@@ -48,7 +55,7 @@ def _crowded_out(costs: Costs) -> bool:
         return False
     crowding = costs.environment.cores / max(0.1, costs.environment.cores - costs.foreign_cores)
     alone_s = costs.predict_s(startup_s=(costs.startup_s - costs.once_s) / crowding)
-    return bool(costs.fetches) and alone_s - costs.epoch.step_s < _OF_EPOCH * alone_s
+    return bool(costs.fetches) and not _matters(costs, alone_s - costs.epoch.step_s)
 
 
 def _unexplained(costs: Costs, parts: list[spots.Part]) -> Finding:
@@ -128,7 +135,7 @@ def _when(costs: Costs, cause: str) -> str:
 
 def wait_findings(costs: Costs) -> list[Finding]:
     """Most important first. The first also says how long the trainer waits, and when."""
-    if not _matters(costs) or _gpu_is_busy(costs):
+    if not _matters(costs, costs.wait_s) or _gpu_is_busy(costs):
         return []
     parts = spots.parts(costs.maker)
     found = _causes(costs, parts)
