@@ -18,8 +18,10 @@ def report(options: Namespace) -> None:
     from repro.records import load_result
     from repro.report.folder import write_reports
     from repro.report.terminal import print_verdict
+    from repro.runner import live
 
-    result = load_result(options.run)
     folder = options.run if options.run.is_dir() else options.run.parent
+    live.refresh(folder)
+    result = load_result(options.run)
     write_reports(folder, result)
     print_verdict(folder, result, Console())

@@ -33,6 +33,8 @@ class Collector:
         self._stacks = Recent[list[str]](256)
         self._crashes = Recent[Failure](50)
         self._pinned = Recent[tuple[int, int | None]](64)
+        # By pid: the probe's thread, the main thread, and the descriptor for a dump of stacks.
+        self.monitors = Recent[tuple[int, int, int]](1024)
         self.done = self.attached = False
         # The version of the Python that ran a loader.
         self.python = ""
@@ -57,6 +59,19 @@ class Collector:
         trainers = {pid for pid, _ in self._tracks}
         first = (failure for pid, failure in self._crashes.items() if pid in trainers)
         return next(first, next(reversed(self._crashes.values()), None))
+
+    @property
+    def silent(self) -> set[int]:
+        """The processes with a probe's thread that have given no stack since their last batch."""
+        return self.monitors.keys() - self._stacks.keys()
+
+    def stuck(self, pid: int, frames: list[str], waiting_since_s: float | None) -> None:
+        """Take the word of another for a process that can't speak."""
+        self._stacks[pid] = frames
+        own = [t for (owner, _), t in self._tracks.items() if owner == pid and not t.loader.inner]
+        if own and waiting_since_s is not None:
+            loader = max(own, key=lambda track: track.epoch.start_s).loader
+            loader.waiting_since_s, loader.waiting_s = waiting_since_s, None
 
     def poll(self) -> None:
         for line in self._events.lines():
@@ -92,7 +107,7 @@ class Collector:
             }
         )
 
-    def describe(self, sampler: Sampler) -> None:
+    def _describe(self, sampler: Sampler) -> None:
         """Copy to the sampler's processes what they and their parents have said of them."""
         for pid, (t_s, code) in self._exits.items():
             # One that lived for less than a tick was never sampled.
@@ -108,7 +123,7 @@ class Collector:
                 process.loader = track.loader.pid, track.loader.number
 
     def _processes(self, sampler: Sampler, loaders: list[Loader]) -> list[Process]:
-        self.describe(sampler)
+        self._describe(sampler)
         for loader in loaders:
             if (process := sampler.processes.get(loader.pid)) and process.role != "worker":
                 process.role, process.rank = "main", loader.rank
@@ -147,7 +162,7 @@ class Collector:
         if number is not None:
             work(self._track(pid, number))
         elif track := self._track_of_worker.get(pid):
-            self._track_of_worker[pid] = track
+            self._track_of_worker.move_to_end(pid)
             work(track)
         else:
             self._unclaimed.setdefault(pid, []).append(work)
@@ -155,6 +170,11 @@ class Collector:
                 self._claim(pid, None)
             elif len(self._unclaimed) > _STRANGERS:
                 self._claim(next(iter(self._unclaimed)), None)
+
+    def _moved_on(self, pid: int) -> None:
+        self._stacks.pop(pid, None)
+        if pid in self.monitors:
+            self.monitors.move_to_end(pid)
 
     def _on_stages(self, pid: int, number: int | None, stages: Any) -> None:
         def work(track: Track | None) -> None:
@@ -181,7 +201,7 @@ class Collector:
             if track:
                 track.add_fetch(fetch, spots)
 
-        self._stacks.pop(pid, None)
+        self._moved_on(pid)
         self._file(pid, number, work)
 
     def _on_draws(self, pid: int, number: int | None, start_ns: int, moved: Any) -> None:
@@ -223,7 +243,7 @@ class Collector:
         self._asked(track, asked_s)
         cpu_s = [each / 1e9 for each in cpu_ns]
         track.add_batch(asked_s, self._s(got_ns), samples or 1, cpu_s, trained)
-        self._stacks.pop(pid, None)
+        self._moved_on(pid)
 
     def _on_end(self, pid: int, number: int, asked_ns: int, got_ns: int, exhausted: bool) -> None:
         track, wait_s = self._track(pid, number), (got_ns - asked_ns) / 1e9
@@ -245,6 +265,9 @@ class Collector:
 
     def _on_stack(self, pid: int, frames: list[str]) -> None:
         self._stacks[pid] = frames
+
+    def _on_monitor(self, pid: int, thread: int, main: int, descriptor: int) -> None:
+        self.monitors[pid] = thread, main, descriptor
 
     def _on_process(self, pid: int, facts: dict[str, Any]) -> None:
         self._facts[pid] = facts

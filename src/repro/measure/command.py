@@ -13,6 +13,7 @@ from repro import probe
 from repro.errors import InputError
 from repro.measure.collector import Collector
 from repro.measure.sampler import Sampler, signal_name
+from repro.measure.stuck import Stuck
 from repro.records import Failure, Trial
 
 _TICK_S = 0.25
@@ -90,7 +91,7 @@ class Watched:
         self.sampler = Sampler(
             self.process.pid, origin_ns, budget=_MEMORY_BUDGET, chase_peaks=False
         )
-        self._due_s = 0.0
+        self._stuck, self._due_s = Stuck(folder, self.collector), 0.0
 
     def __enter__(self) -> "Watched":
         return self
@@ -120,6 +121,7 @@ class Watched:
         if not running or sampler.now_s() >= self._due_s:
             before_s = sampler.cpu_s - sampler.memory_cpu_s
             sampler.tick(self.collector.pinned)
+            self._stuck.check(set(sampler.counters), sampler.now_s())
             cost_s = sampler.cpu_s - sampler.memory_cpu_s - before_s
             self._due_s = sampler.now_s() + min(cost_s / _COUNTERS_BUDGET, 5) - _TICK_S / 2
         return running

@@ -159,8 +159,10 @@ def next_batch(record: Known, take: Callable[[Any], Any], iterator: Any) -> Any:
     return batch
 
 
-def batches_of(record: Known, iterator: Any) -> Iterator[Any]:
+def batches_of(start: Callable[[], tuple[Known, Any]]) -> Iterator[Any]:
+    """An epoch's batches. `start` is called when the first is asked for."""
     try:
+        record, iterator = start()
         while True:
             yield next_batch(record, next, iterator)
     except StopIteration:
@@ -188,4 +190,4 @@ class watched:
         record, iterator = start_epoch(self, lambda: iter(self.batches), "watched")
         emit("settings", record.number, settings(self.batches))
         emit("workers", record.number, worker_pids(self.batches))
-        yield from batches_of(record, iterator)
+        yield from batches_of(lambda: (record, iterator))

@@ -1,11 +1,13 @@
 """A thread in each loading process: it samples the fetches' stacks, and speaks up in a stall.
 
-It needs no signal and no ptrace, and `threading` does not list it.
+It needs no timer signal and no ptrace, and `threading` does not list it.
 """
 
 from __future__ import annotations
 
 import _thread
+import faulthandler
+import functools
 import os
 import signal
 import sys
@@ -13,9 +15,10 @@ import threading
 from time import monotonic_ns, sleep
 from typing import Any
 
-from .events import after_fork, emit, flush, harmless
+from .events import FOLDER_VARIABLE, after_fork, emit, flush, harmless
 from .places import stack
 
+DUMP_NAME = "stacks"
 _REST_S = 0.25
 _SECOND_NS = 1_000_000_000
 # Samples come 20 ms apart at first, and four times further once there are plenty.
@@ -35,9 +38,12 @@ class _Monitor:
         self.alarm = _thread.allocate_lock()
         self.alarm.acquire()
 
-    def run(self) -> None:
+    def run(self, dump: int | None) -> None:
         # Signals go on reaching the threads that they did.
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGURG})
+        if dump is not None:
+            emit("monitor", threading.get_native_id(), _main_thread(), dump)
+            flush()
         phase, last_ns = os.getpid() * 0.618 % 1, monotonic_ns()
         while True:
             self.resting = True
@@ -98,10 +104,22 @@ def _forget_parent() -> None:
     waiting.clear()
 
 
+@functools.cache
+@harmless
+def _dump_file() -> int | None:
+    """Where SIGURG has the stacks written, for when native code keeps this thread from running."""
+    if signal.getsignal(signal.SIGURG) != signal.SIG_DFL:
+        return None
+    path = f"{os.environ[FOLDER_VARIABLE] or os.devnull}/{DUMP_NAME}"
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    faulthandler.register(signal.SIGURG, descriptor, all_threads=True)
+    return descriptor
+
+
 @harmless
 def _start() -> None:
     _monitor.started = True
-    _thread.start_new_thread(harmless(_monitor.run), ())
+    _thread.start_new_thread(harmless(_monitor.run), (_dump_file(),))
 
 
 @harmless

@@ -119,15 +119,11 @@ def _thread_loader(module: Any) -> None:
 
     @replacing(begin)
     def __iter__(self: Any) -> Iterator[Any]:
-        return _lazily(self, begin)
+        owner = vars(self).get("loader")
+        return batches_of(lambda: start_epoch(self, lambda: begin(self), "buffer", owner))
 
     __iter__.probed = True
     module.ThreadDataLoader.__iter__ = __iter__
-
-
-def _lazily(loader: Any, begin: Callable[[Any], Any]) -> Iterator[Any]:
-    owner = vars(loader).get("loader")
-    yield from batches_of(*start_epoch(loader, lambda: begin(loader), "buffer", owner))
 
 
 def _torchio_queue(module: Any) -> None:

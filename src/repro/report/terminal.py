@@ -37,7 +37,8 @@ def print_verdict(folder: Path, result: Result, console: Console) -> None:
     lines += [(f"{label}: ", line) for label, line in result.summary.items()]
     lines += [(f"  {claim.verdict:>14}  ", claim.claim) for claim in result.claims]
     if not result.claims:
-        lines += [(f"{one.cause}: ", f"{one.evidence} {one.advice}") for one in result.findings]
+        unsaid = (one for one in result.findings if one.evidence not in result.summary.values())
+        lines += [(f"{one.cause}: ", f"{one.evidence} {one.advice}") for one in unsaid]
     console.print()
     for label, line in lines:
         print_line(label, line, console)
@@ -45,9 +46,14 @@ def print_verdict(folder: Path, result: Result, console: Console) -> None:
 
 
 def print_diagnosis(folder: Path, result: Result, console: Console) -> None:
-    """A watched run: its first table, each finding with its fix, and the verdict last."""
+    """A watched run: its loaders, each finding with its fix, and the verdict last."""
     for table in result.tables[:1]:
-        print_table(table, console)
+        console.print()
+        for name, *cells in table.rows[:8] if table.title == "Loaders" else ():
+            pairs = zip(table.columns[1:], cells, strict=True)
+            facts = "; ".join(f"{column.lower()} {cell}" for column, cell in pairs if cell)
+            print_line(f"Loader {name}", "", console)
+            print_line("", f"    {facts}", console)
     for number, one in enumerate(result.findings, 1):
         console.print()
         print_line(f"{number}. {one.cause}: ", f"{one.evidence} {one.advice}", console)
@@ -55,6 +61,6 @@ def print_diagnosis(folder: Path, result: Result, console: Console) -> None:
             console.print(Text(f"    {_printable(line)}", "cyan"), soft_wrap=True)
     console.print()
     for label, line in result.summary.items():
-        if label != "Fix":
+        if label not in ("Evidence", "Fix"):
             print_line(f"{label}: ", line, console)
     console.print(Text("\n" + what_to_post(folder, result)), soft_wrap=True)

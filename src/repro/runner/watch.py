@@ -19,10 +19,11 @@ from repro.records import Case, Comparison, Result, Variant
 from repro.report.folder import new_folder, now, save_result, write_run
 from repro.report.privacy import Scrubber
 from repro.report.terminal import print_diagnosis
+from repro.runner import live
 from repro.runner.cases import with_notebooks
 
 CASE = Case(name="watch", title="Where does this training run's data loading spend its time?")
-# Saving while the command runs takes at most this share of a core.
+# Saves come at doubling times, until they take only this share of a core.
 _SAVE_BUDGET, _SAVE_EVERY_S = 0.004, 2.0
 _STATUS = {"finished": "complete", "interrupted": "interrupted"}
 
@@ -49,7 +50,8 @@ def _measured(blank: Result, watched: Watched) -> Result:
 def _explained(blank: Result, watched: Watched) -> Result:
     result = _measured(blank, watched)
     [trial] = result.trials
-    result.findings = with_notebooks(diagnose(trial, result.environment))
+    if findings := diagnose(trial, result.environment):
+        result.findings = with_notebooks(findings)
     result.summary = exhibits.summary(trial, result.findings, watched.collector.attached)
     result.tables, result.figures = exhibits.tables(trial), exhibits.figures(trial)
     result.limits = exhibits.limits(trial)
@@ -62,15 +64,17 @@ def _say(console: Console, line: str) -> None:
 
 
 def _follow(watched: Watched, blank: Result, folder: Path, scrub: Scrubber) -> None:
-    due_s = 0.0
-    while watched.follow():
-        if time.monotonic() > due_s:
-            began_s = time.thread_time()
-            # The last save says so if this fails, and the samples must go on meanwhile.
-            with contextlib.suppress(Exception):
-                save_result(folder, _explained(blank, watched), scrub)
-            cost_s = time.thread_time() - began_s
-            due_s = time.monotonic() + max(_SAVE_EVERY_S, cost_s / _SAVE_BUDGET)
+    due_s = _SAVE_EVERY_S
+    with live.held(folder):
+        while watched.follow():
+            now_s = watched.sampler.now_s()
+            if now_s > due_s or live.is_asked(folder):
+                began_s = time.thread_time()
+                # The last save says so if this fails, and the samples must go on meanwhile.
+                with contextlib.suppress(Exception):
+                    save_result(folder, _explained(blank, watched), scrub)
+                affordable_s = (time.thread_time() - began_s) / _SAVE_BUDGET
+                due_s = now_s + min(max(_SAVE_EVERY_S, affordable_s), now_s)
 
 
 def watch_command(command: Sequence[str], out: Path, console: Console) -> int:

@@ -12,6 +12,7 @@ KINDS = {
     "collate": "collating",
     "wait": "waiting",
     "import": "importing",
+    "sleep": "sleeping",
 }
 
 
@@ -58,7 +59,8 @@ class Shown:
         """Where its fetches spent their time, largest first."""
         seconds: dict[tuple[str, str], float] = {}
         for spot in self.loader.profile:
-            key = _spot_name(spot, self.loader), KINDS[spot.kind]
+            asleep = (spot.kind, spot.call) == ("compute", "sleep")
+            key = _spot_name(spot, self.loader), KINDS["sleep" if asleep else spot.kind]
             seconds[key] = seconds.get(key, 0) + spot.wall_s
         whole_s = sum(seconds.values())
         places = (Place(*key, part_s / whole_s) for key, part_s in seconds.items() if part_s)

@@ -76,6 +76,7 @@ def summary(trial: Trial, findings: Sequence[Finding], attached: bool) -> dict[s
     """`attached` is whether any process loaded the probe."""
     lines = {
         "Verdict": _verdict(trial, findings, attached),
+        "Evidence": findings[0].evidence if findings else "",
         "Fix": findings[0].advice if findings else "",
         "Waiting": _waiting(trial),
         "Memory": _memory(trial),
