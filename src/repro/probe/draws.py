@@ -86,7 +86,8 @@ def _explore(thing: Any, seen: set[int], into: list[tuple[str, Any]]) -> None:
 
 
 def _generators(holders: tuple[Any, ...]) -> dict[str, Callable[[], Any]]:
-    readers, found = _readers(), {}
+    readers = _readers()
+    found: dict[str, Callable[[], Any]] = {}
     seen: set[int] = set()
     parts = [*_globals(), *(("", holder) for holder in holders)]
     line: deque[Any] = deque()

@@ -106,7 +106,7 @@ def _exits(module: Any) -> None:
     @replacing(send)
     def sent(self: Any, number: int) -> Any:
         self._probe_asked = -number
-        return send(self, number)  # type: ignore[misc]
+        return send(self, number)
 
     module.Popen.poll = polled
     if send:

@@ -46,7 +46,7 @@ def _time_panel(loaders: list[Shown]) -> Panel:
     by_epoch = len(loaders[0].loader.epochs) > 2
     curves: dict[str, Curve] = {}
     for one in loaders:
-        name = f"loader {one.label.partition(':')[0]}"
+        name = f"loader {one.number}" + f" ({one.loader.dataset})" * bool(one.loader.dataset)
         if by_epoch:
             rows = [(e.start_s + e.duration_s, e.duration_s, e.wait_s) for e in one.loader.epochs]
         else:
@@ -58,9 +58,10 @@ def _time_panel(loaders: list[Shown]) -> Panel:
                 rows.append((part[-1].start_s + part[-1].wait_s, wait_s + step_s, wait_s))
         curves[name] = [(t_s, whole_s) for t_s, whole_s, _ in rows]
         if one is loaders[0]:
-            curves[f"{name}, waiting"] = [(t_s, wait_s) for t_s, _, wait_s in rows]
+            curves[charts.WAIT] = [(t_s, wait_s) for t_s, _, wait_s in rows]
     panel = charts.lines(curves, "Epoch time (s)" if by_epoch else "Time per batch (s)")
-    return panel.model_copy(update={"kind": "points" if len(rows) <= 40 else "lines"})
+    few = max(map(len, curves.values())) <= 40
+    return panel.model_copy(update={"kind": "points" if few else "lines"})
 
 
 def _run_panels(trial: Trial) -> Iterator[Panel]:
@@ -68,6 +69,9 @@ def _run_panels(trial: Trial) -> Iterator[Panel]:
         yield _time_panel(loaders)
     if len(trial.memory) > 1:
         yield charts.memory_split(trial)
+    # PSS is read too seldom to show the last seconds, or much of a run with a large cache.
+    if trial.outcome in ("failed", "killed") or len(trial.memory) < 5:
+        yield from _resident_panel(trial)
     cpu = {"this command": _rate(trial, _tree_cpu_s)}
     cpu["of that, in the kernel"] = _rate(trial, lambda sample: sample.cpu_system_s)
     if all(sample.busy_s is not None for sample in trial.samples):
@@ -95,23 +99,28 @@ def _place_panels(trial: Trial) -> Iterator[Panel]:
             yield Panel(kind="bars", series=series, title=title, x_label="Time per batch (ms)")
 
 
-def _process_panels(trial: Trial) -> Iterator[Panel]:
+def _process_panel(trial: Trial, field: str, label: str, scale: float = 1) -> Iterator[Panel]:
     roles = {process.pid: process.role for process in trial.processes}
-    for field, label, scale in (
-        ("anon_bytes", "Resident private memory (MiB)", units.MIB),
-        ("open_files", "Open files", 1),
-    ):
-        curves: dict[str, Curve] = {}
-        for sample in trial.samples:
-            most: dict[str, float] = {}
-            for pid, use in sample.each.items():
-                name = "largest worker" if roles.get(pid) == "worker" else "script"
-                if roles.get(pid) != "other" and (value := getattr(use, field)) is not None:
-                    most[name] = max(most.get(name, 0), value / scale)
-            for name, value in most.items():
-                curves.setdefault(name, []).append((sample.t_s, value))
-        if curves:
-            yield charts.lines(curves, label)
+    curves: dict[str, Curve] = {}
+    for sample in trial.samples:
+        most: dict[str, float] = {}
+        for pid, use in sample.each.items():
+            name = {"worker": "largest worker", "main": "script"}.get(roles.get(pid, ""))
+            if name and (value := getattr(use, field)) is not None:
+                most[name] = max(most.get(name, 0), value / scale)
+        for name, value in most.items():
+            curves.setdefault(name, []).append((sample.t_s, value))
+    if curves:
+        yield charts.lines(curves, label)
+
+
+def _resident_panel(trial: Trial) -> Iterator[Panel]:
+    return _process_panel(trial, "anon_bytes", "Resident private memory (MiB)", units.MIB)
+
+
+def _limit_panels(trial: Trial) -> Iterator[Panel]:
+    yield from _resident_panel(trial)
+    yield from _process_panel(trial, "open_files", "Open files")
     for field, label in (
         ("dev_shm_bytes", "/dev/shm in use (MiB)"),
         ("available_bytes", "Memory left (MiB)"),
@@ -137,20 +146,26 @@ def _timeline(trial: Trial) -> Iterator[Panel]:
         for loader in trial.loaders
         if loader.pid == main.pid and main.number in (loader.number, loader.parent)
     ]
-    yield charts.timeline(trial.model_copy(update={"loaders": loaders}))
+    panel = charts.timeline(trial.model_copy(update={"loaders": loaders}))
+    for series in panel.series:
+        series.x, series.y = (
+            [(t_s or 0) - from_s for t_s in ends] for ends in (series.x, series.y)
+        )
+    yield panel.model_copy(update={"x_label": f"Time (s), from {from_s:,.0f} s into the run"})
 
 
 def figures(trial: Trial) -> list[Figure]:
     title = "Memory and CPU over the run"
     for one in fronts(trial, 1):
-        title = f"The script waited for data {units.percent(one.waiting)} of its time on the loader"
+        title = f"{units.percent(one.waiting)} of loader {one.number}'s epochs is waiting for data"
     work = "Where the time to make a batch went"
     for one in makers(trial, 1):
         top = one.places[0]
         work = f"{top.name} takes {units.percent(top.share)} of the time to make a batch"
     step_s = metrics.STEP(trial)
+    note = "GPU use: not available." * (not _levels(trial, "gpu_percent"))
     every = [
-        Figure(name="curves", title=title, panels=list(_run_panels(trial)), main=True),
+        Figure(name="curves", title=title, panels=list(_run_panels(trial)), note=note, main=True),
         Figure(name="work", title=work, panels=list(_place_panels(trial))),
         Figure(
             name="timeline",
@@ -160,7 +175,7 @@ def figures(trial: Trial) -> list[Figure]:
         Figure(
             name="limits",
             title="What each process holds, and what the machine has left",
-            panels=list(_process_panels(trial)),
+            panels=list(_limit_panels(trial)),
             note="A forked worker's resident memory includes what it still shares with the script.",
         ),
     ]

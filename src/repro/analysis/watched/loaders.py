@@ -38,6 +38,10 @@ class Shown:
     label: str
 
     @property
+    def number(self) -> str:
+        return self.label.partition(":")[0]
+
+    @property
     def total(self) -> Epoch:
         return self.loader.total or Epoch(start_s=0)
 

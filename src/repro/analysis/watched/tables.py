@@ -43,7 +43,7 @@ def _place_rows(trial: Trial) -> Iterator[_Row]:
     for one in makers(trial):
         for place in [place for place in one.places if place.share >= 0.03][:5]:
             yield {
-                "Loader": one.label.partition(":")[0],
+                "Loader": one.number,
                 "In": f"`{place.name}`",
                 "Doing": place.kind,
                 "Share": units.percent(place.share),
@@ -105,7 +105,7 @@ def _stack_rows(trial: Trial) -> Iterator[_Row]:
 
 
 def _stage_rows(trial: Trial) -> Iterator[_Row]:
-    tallies = [(one.label.partition(":")[0], one.loader.stages) for one in shown(trial)]
+    tallies = [(one.number, one.loader.stages) for one in shown(trial)]
     for label, stages in [*tallies, ("outside any", trial.stages)]:
         for name, stage in sorted(stages.items(), key=lambda item: -item[1].wall_s)[:10]:
             yield {
@@ -122,7 +122,7 @@ def _slow_rows(trial: Trial) -> Iterator[_Row]:
         for fetch in one.loader.slowest[:3]:
             more = " ..." * (len(fetch.items) > 16)
             yield {
-                "Loader": one.label.partition(":")[0],
+                "Loader": one.number,
                 "Took": units.seconds(fetch.wall_s),
                 "Mean": units.seconds(one.fetch_s),
                 "Items": ", ".join(map(str, fetch.items[:16])) + more,

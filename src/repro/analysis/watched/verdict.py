@@ -44,10 +44,17 @@ def _waiting(trial: Trial) -> str:
     epochs = one.loader.epoch_count or 0
     return (
         f"{who} waited {units.seconds(total.wait_s)} of the {units.seconds(total.duration_s)} that "
-        f"it spent on loader {one.label.partition(':')[0]} ({units.percent(one.waiting)}), over "
+        f"it spent on loader {one.number} ({units.percent(one.waiting)}), over "
         f"{total.batches:,} batches"
         + (f" in {epochs:,} epochs of about {units.seconds(one.epoch_s)}." if epochs > 1 else ".")
     )
+
+
+def _stall(trial: Trial) -> str:
+    longest = max(shown(trial), key=lambda one: one.loader.waiting_s or 0, default=None)
+    if not longest or (wait_s := longest.loader.waiting_s or 0) < 1:
+        return ""
+    return f" The last wait on loader {longest.number} got no batch in {units.seconds(wait_s)}."
 
 
 def _memory(trial: Trial) -> str:
@@ -78,7 +85,7 @@ def summary(trial: Trial, findings: Sequence[Finding], attached: bool) -> dict[s
         "Verdict": _verdict(trial, findings, attached),
         "Evidence": findings[0].evidence if findings else "",
         "Fix": findings[0].advice if findings else "",
-        "Waiting": _waiting(trial),
+        "Waiting": (_waiting(trial) + _stall(trial)).strip(),
         "Memory": _memory(trial),
         "End": _end(trial),
     }
