@@ -1,5 +1,6 @@
 """Run scripts under the watcher, as a user's shell would."""
 
+import signal
 import subprocess
 import sys
 import textwrap
@@ -40,6 +41,8 @@ def start_watch(folder, *command, **options):
         text=True,
         start_new_session=True,
         cwd=folder,
+        # A test run in a shell's background inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         **options,
     )
 

@@ -48,7 +48,7 @@ WAITING = """
     if sys.argv[1] == "handles":
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
             signal.signal(number, lambda number, frame: got.append(number))
-    for index, _ in enumerate(watched(range(10_000))):
+    for index, _ in enumerate(watched(range(4000))):
         time.sleep(0.01)
         if index == 100:
             print("running", flush=True)

@@ -1,15 +1,20 @@
 """What the probe sees inside an unmodified PyTorch script, where the truth is planted."""
 
+import sysconfig
+import venv
+from pathlib import Path
+
 import pytest
 
-from tests.watch.support import by_dataset, share, trial_of
+from tests.watch.support import by_dataset, follow, share, trial_of, write
 
 MIB = 2**20
 SCRIPT = """
-    import copy, os, sys, time
+    import importlib.util, os, time
     import numpy as np, torch
     from torch.utils.data import DataLoader, IterableDataset
 
+    assert not importlib.util.find_spec("repro")
     path = os.path.join(os.path.dirname(__file__), "volume.npz")
     np.savez_compressed(path, volume=np.ones((256, 256, 128), np.float32))
     shared_rng = np.random.RandomState(0)
@@ -58,8 +63,15 @@ SCRIPT = """
 
 @pytest.fixture(scope="module")
 def loaders(tmp_path_factory):
-    trial = trial_of(tmp_path_factory.mktemp("script"), SCRIPT)
-    assert len(trial.loaders) == 3
+    """The script runs in an environment that has the libraries, but not repro."""
+    folder = tmp_path_factory.mktemp("script")
+    venv.create(folder / "env", symlinks=True)
+    [packages] = folder.glob("env/lib/*/site-packages")
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if "repro" not in entry.name and entry.suffix != ".pth":
+            (packages / entry.name).symlink_to(entry)
+    trial = follow([str(folder / "env/bin/python"), write(folder, SCRIPT)])
+    assert [loader.dataset for loader in trial.loaders] == ["Train", "Validation", "Stream"]
     return by_dataset(trial)
 
 

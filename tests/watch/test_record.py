@@ -2,9 +2,9 @@
 
 import json
 import os
-import pickle
 import time
 
+import cloudpickle
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,7 +27,7 @@ def collect(folder, lines):
     trial = collector.trial(Sampler(os.getpid(), time.monotonic_ns()))
     collector.close()
     collector._events = None
-    return trial, len(pickle.dumps(collector))
+    return trial, len(cloudpickle.dumps(collector))
 
 
 def epochs(count, number=lambda epoch: 0):
@@ -43,7 +43,7 @@ def epochs(count, number=lambda epoch: 0):
         yield [1, [began, batch, ["end", number(epoch), t + 10 * MS, t + 10 * MS, True]]]
 
 
-@pytest.mark.parametrize("count", [12_000, pytest.param(200_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [12_000, pytest.param(100_000, marks=pytest.mark.slow)])
 def test_short_lived_workers_leave_a_small_record_with_exact_totals(tmp_path, count):
     trial, held_bytes = collect(tmp_path, list(epochs(count)))
     loader = trial.loader

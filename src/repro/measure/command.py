@@ -1,5 +1,6 @@
 """Run a user's command with the probe attached, as if its shell had, and follow it to its end."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -50,16 +51,17 @@ class _Relay:
     def pass_on(self, process: subprocess.Popen[bytes]) -> None:
         if not self._pending:
             return
-        try:
+        with contextlib.suppress(subprocess.TimeoutExpired):
             self._witness.wait(0.2)
-        except subprocess.TimeoutExpired:
-            for number in dict.fromkeys(self._pending):
-                process.send_signal(number)
-        else:
+        to_group = -(self._witness.returncode or 0)
+        if self._witness.returncode is not None:
             self._witness.communicate()
             self._witness = self._new_witness()
-        self.received += [one for one in self._pending if one in _ENDING]
-        self._pending.clear()
+        numbers, self._pending = self._pending, []
+        for number in dict.fromkeys(numbers):
+            if number != to_group:
+                process.send_signal(number)
+        self.received += [number for number in numbers if number in _ENDING]
 
     def close(self) -> None:
         self._witness.communicate()

@@ -48,7 +48,7 @@ def _may_hold(thing: Any) -> bool:
         first = next(iter(thing.values() if kind is dict else thing), 0)
         inner = type(first)
         return inner.__name__ in _BARE or (inner not in (list, tuple, dict) and _may_hold(first))
-    if issubclass(kind, (dict, list, type, types.ModuleType)) or hasattr(kind, "shape"):
+    if issubclass(kind, (dict, list, type, types.ModuleType)) or hasattr(kind, "ndim"):
         return False
     return bool(kind.__dictoffset__) or kind is types.MethodType
 

@@ -155,7 +155,7 @@ class Maker:
             with gathered() as stages:
                 batch = make(*args)
         finally:
-            if in_main and sys.getswitchinterval() == _SWITCH_S:
+            if in_main and abs(sys.getswitchinterval() - _SWITCH_S) < 2e-6:
                 # The tenth of a microsecond keeps rounding from wearing the interval down.
                 sys.setswitchinterval(switch_s + 1e-7)
             monitor.fetching.pop(thread, None)

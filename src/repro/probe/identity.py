@@ -15,6 +15,7 @@ from .places import frames_from
 from .stages import name_of
 
 _Ref = Callable[[], Any]
+_CONTEXT = "_DataLoader__multiprocessing_context"
 _numbers = itertools.count()
 
 
@@ -81,7 +82,7 @@ def _dataset(loader: Any) -> Any:
 @harmless
 def settings(loader: Any) -> dict[str, Any]:
     own, dataset = getattr(loader, "__dict__", {}), _dataset(loader)
-    context = own.get("_DataLoader__multiprocessing_context") or sys.modules.get("multiprocessing")
+    context = own.get(_CONTEXT) or sys.modules.get("multiprocessing")
     shared = type(loader).__module__.startswith("repro.remedies.shared_loader")
     return {
         "name": "SharedBatchLoader" if shared else type(loader).__name__,
@@ -105,7 +106,10 @@ def _site() -> list[tuple[Any, int]]:
 
 @harmless
 def _successor(loader: Any) -> Known:
-    made, dataset, site = {**(settings(loader) or {}), "start_method": 0}, _dataset(loader), _site()
+    # The default start method has no name until the first workers have started.
+    context = getattr(loader, "__dict__", {}).get(_CONTEXT)
+    made = {**(settings(loader) or {}), "start_method": type(context)}
+    dataset, site = _dataset(loader), _site()
     idle = [old for old in _recent if old.ended or old.iterator() is None]
     alike = [old for old in idle if old.settings == made]
     same_data = (old for old in alike if dataset is not None and old.dataset() is dataset)

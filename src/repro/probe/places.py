@@ -136,7 +136,7 @@ def spot(frames: list[FrameType], stages: dict[FrameType, str]) -> tuple[tuple[s
             call = call or code.name
         if call in ("import", "inner loader"):
             break
-    if frames and not call:
+    if frames and not call and frames[-1].f_globals.get("__package__") != __package__:
         call = _calls(frames[-1].f_code).get(frames[-1].f_lasti, "")
         if kind == "compute":
             kind = _kind_of_call(call, path[-1] if path else "")

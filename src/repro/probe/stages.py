@@ -6,6 +6,7 @@ import functools
 import sys
 import threading
 from time import monotonic_ns, process_time_ns
+from types import FunctionType
 from typing import Any, Callable
 
 from .events import after_fork, emit, hide_frames
@@ -86,8 +87,6 @@ def name_of(thing: Any) -> str:
 def staged(function: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
     """`function` timed as a stage, by default named after its first argument."""
 
-    # A callable object's attributes are not copied: they may be large, or the user's to change.
-    @functools.wraps(function, updated=())
     def timed(*args: Any, **kwargs: Any) -> Any:
         try:
             with stage(name or name_of(args[0] if args else function)):
@@ -96,4 +95,5 @@ def staged(function: Callable[..., Any], name: str | None = None) -> Callable[..
             hide_frames(error)
             raise
 
-    return timed
+    # Looking up a callable object's name would run the user's `__getattr__`.
+    return functools.wraps(function)(timed) if type(function) is FunctionType else timed

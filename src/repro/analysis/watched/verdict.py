@@ -63,6 +63,9 @@ def _memory(trial: Trial) -> str:
     rss_bytes = max((sample.rss_sum_bytes for sample in trial.samples), default=0)
     overstated = f" Summed RSS, which counts shared pages again, says {units.size(rss_bytes)}."
     line = f"{units.size(peak.pss_bytes)} at the highest reading, over all processes."
+    largest = max((u.anon_bytes or 0 for s in trial.samples for u in s.each.values()), default=0)
+    if largest > 1.1 * peak.pss_bytes:
+        return f"{line} Between readings, one process alone reached {units.size(largest)}."
     return line + overstated * (rss_bytes > 1.3 * peak.pss_bytes and bool(trial.loaders))
 
 

@@ -14,7 +14,14 @@ def _attach() -> None:
     spec = importlib.util.spec_from_file_location("repro.probe", _HERE.parent / "__init__.py")
     assert spec and spec.loader
     probe = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(probe)
+    # `from . import` looks for the top package, which this environment may lack.
+    stand_in = importlib.util.module_from_spec(importlib.machinery.ModuleSpec("repro", None))
+    sys.modules.setdefault("repro", stand_in)
+    try:
+        spec.loader.exec_module(probe)
+    finally:
+        if sys.modules["repro"] is stand_in:
+            del sys.modules["repro"]
     probe.install()
     probe.follow_process()
 
