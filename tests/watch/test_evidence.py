@@ -10,13 +10,13 @@ from tests.watch.support import by_dataset, follow, share, trial_of, write
 
 MIB = 2**20
 SCRIPT = """
-    import importlib.util, os, time
+    import gc, importlib.util, os, time, weakref
     import numpy as np, torch
     from torch.utils.data import DataLoader, IterableDataset
 
     assert not importlib.util.find_spec("repro")
     path = os.path.join(os.path.dirname(__file__), "volume.npz")
-    np.savez_compressed(path, volume=np.ones((256, 256, 128), np.float32))
+    np.savez_compressed(path, volume=np.ones((256, 128, 128), np.float32))
     shared_rng = np.random.RandomState(0)
 
     def spin(seconds):
@@ -57,7 +57,12 @@ SCRIPT = """
         with torch.no_grad():
             for batch in DataLoader(Validation()):
                 time.sleep(0.05)
-    list(DataLoader(Stream(), 2))
+    gc.disable()
+    batches = iter(DataLoader(Stream(), 2))
+    held = [weakref.ref(batches), *map(weakref.ref, batches)]
+    del batches
+    time.sleep(0.1)
+    assert not any(one() is not None for one in held), "the probe keeps something alive"
 """
 
 
@@ -71,6 +76,7 @@ def loaders(tmp_path_factory):
         if "repro" not in entry.name and entry.suffix != ".pth":
             (packages / entry.name).symlink_to(entry)
     trial = follow([str(folder / "env/bin/python"), write(folder, SCRIPT)])
+    assert trial.exit_code == 0
     assert [loader.dataset for loader in trial.loaders] == ["Train", "Validation", "Stream"]
     return by_dataset(trial)
 
@@ -112,8 +118,8 @@ def test_the_volume_behind_a_small_patch_shows(loaders):
     loader = loaders["Validation"]
     assert loader.batch_bytes == 4 * 8**3
     most = max(fetch.allocated_bytes or 0 for fetch in loader.fetches)
-    assert most == pytest.approx(32 * MIB, rel=0.1)
-    assert max(fetch.read_bytes or 0 for fetch in loader.fetches) > 30_000
+    assert most == pytest.approx(16 * MIB, rel=0.1)
+    assert max(fetch.read_bytes or 0 for fetch in loader.fetches) > 15_000
 
 
 def test_the_slowest_fetches_name_their_items(loaders):

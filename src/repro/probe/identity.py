@@ -100,7 +100,8 @@ def settings(loader: Any) -> dict[str, Any]:
 
 def _site() -> list[tuple[Any, int]]:
     """Where the user's code is asking from."""
-    frames = frames_from(sys._getframe())
+    # Not from this frame, which would then hold itself, and the loader with it.
+    frames = frames_from(sys._getframe(1))
     return [(f.f_code, f.f_lineno) for f in frames if not library_file(f.f_code.co_filename)]
 
 

@@ -91,16 +91,19 @@ def _calls(code: CodeType) -> dict[int, str]:
     """The name that each call instruction calls, by offset."""
     found: dict[int, str] = {}
     named: dict[Any, str] = {}
-    calling = ""
+    depth = 0
     for each in dis.get_instructions(code):
-        # A call starts where its function does. Before Python 3.11, take the nearest method.
+        # A call starts where its function does in the source. Before Python 3.11 there are no
+        # columns, but its result takes the function's place on the stack.
+        depth += dis.stack_effect(each.opcode, each.arg, jump=False)
         at = getattr(each, "positions", None)
-        start = (at.lineno, at.col_offset) if at else None
-        if each.opname in ("LOAD_METHOD", "LOAD_GLOBAL") or (at and each.opname == "LOAD_ATTR"):
-            named[start] = each.argval
-        calling = named.get(start, "") if each.opname.startswith(("CALL", "PRECALL")) else ""
-        if calling:
-            found[each.offset] = calling
+        place = (at.lineno, at.col_offset) if at else depth - (each.opname == "LOAD_METHOD")
+        if each.opname in ("LOAD_METHOD", "LOAD_ATTR", "LOAD_GLOBAL"):
+            named[place] = each.argval
+        elif each.opname in ("LOAD_FAST", "LOAD_DEREF"):
+            named.pop(place, None)
+        elif each.opname.startswith(("CALL", "PRECALL")):
+            found[each.offset] = named.get(place, "")
     return found
 
 
