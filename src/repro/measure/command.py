@@ -93,7 +93,8 @@ class Watched:
         self.sampler = Sampler(
             self.process.pid, origin_ns, budget=_MEMORY_BUDGET, chase_peaks=False
         )
-        self._stuck, self._due_s = Stuck(folder, self.collector), 0.0
+        self._stuck = Stuck(folder, self.collector)
+        self._due_s = self._cost_s = 0.0
 
     def __enter__(self) -> "Watched":
         return self
@@ -125,7 +126,9 @@ class Watched:
             sampler.tick(self.collector.pinned)
             self._stuck.check(set(sampler.counters), sampler.now_s())
             cost_s = sampler.cpu_s - sampler.memory_cpu_s - before_s
-            self._due_s = sampler.now_s() + min(cost_s / _COUNTERS_BUDGET, 5) - _TICK_S / 2
+            # One dear tick, such as the first, is no reason to look away.
+            gap_s, self._cost_s = min(cost_s, self._cost_s) / _COUNTERS_BUDGET, cost_s
+            self._due_s = sampler.now_s() + min(gap_s, 5) - _TICK_S / 2
         return running
 
     def trial(self) -> Trial:

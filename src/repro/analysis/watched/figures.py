@@ -43,12 +43,12 @@ def resource_curves(trial: Trial) -> dict[str, tuple[Curve, units.Format]]:
 
 def _time_panel(loaders: list[Shown]) -> Panel:
     """Each epoch at its end. With too few epochs for a curve, the time per batch."""
-    by_epoch = len(loaders[0].loader.epochs) > 2
+    by_epoch = len(loaders[0].epochs) > 2
     curves: dict[str, Curve] = {}
     for one in loaders:
         name = f"loader {one.number}" + f" ({one.loader.dataset})" * bool(one.loader.dataset)
         if by_epoch:
-            rows = [(e.start_s + e.duration_s, e.duration_s, e.wait_s) for e in one.loader.epochs]
+            rows = [(e.start_s + e.duration_s, e.duration_s, e.wait_s) for e in one.epochs]
         else:
             batches, rows = one.loader.batches, []
             size = -(-len(batches) // _POINTS) or 1
@@ -157,7 +157,7 @@ def _timeline(trial: Trial) -> Iterator[Panel]:
 def figures(trial: Trial) -> list[Figure]:
     title = "Memory and CPU over the run"
     for one in fronts(trial, 1):
-        title = f"{units.percent(one.waiting)} of loader {one.number}'s epochs is waiting for data"
+        title = f"Waiting for data takes {units.percent(one.waiting)} of an epoch"
     work = "Where the time to make a batch went"
     for one in makers(trial, 1):
         top = one.places[0]

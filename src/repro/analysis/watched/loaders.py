@@ -50,9 +50,15 @@ class Shown:
         return metrics.divide(self.total.wait_s, self.total.duration_s)
 
     @property
-    def epoch_s(self) -> float:
+    def epochs(self) -> list[Epoch]:
+        """Without a last one that was cut short, which would look like a sudden gain."""
         epochs = self.loader.epochs
-        return metrics.median(epoch.duration_s for epoch in epochs[1:] or epochs)
+        is_cut = len(epochs) > 1 and epochs[-1].batches < epochs[-2].batches
+        return epochs[:-1] if is_cut else epochs
+
+    @property
+    def epoch_s(self) -> float:
+        return metrics.median(epoch.duration_s for epoch in self.epochs[1:] or self.epochs)
 
     @property
     def fetch_s(self) -> float:

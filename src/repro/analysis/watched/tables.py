@@ -65,7 +65,7 @@ def _curve_row(name: str, curve: Curve, show: units.Format) -> _Row:
 
 def _curve_rows(trial: Trial) -> Iterator[_Row]:
     for one in fronts(trial, 1):
-        epochs = [(e.start_s + e.duration_s, e.duration_s) for e in one.loader.epochs]
+        epochs = [(e.start_s + e.duration_s, e.duration_s) for e in one.epochs]
         if len(epochs) > 1:
             yield _curve_row("Epoch time", epochs, units.seconds)
         else:
