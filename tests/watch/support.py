@@ -23,7 +23,9 @@ def follow(command, until=lambda trial: False):
         while watched.follow():
             if until(watched.trial()) or time.monotonic() > deadline:
                 watched.process.terminate()
-        return watched.trial()
+        trial = watched.trial()
+        watched.sampler.tree.kill()  # A hung worker outlives its script.
+        return trial
 
 
 def trial_of(folder, source, *arguments, outcome="finished", **options):

@@ -61,6 +61,10 @@ class Collector:
         return next(first, next(reversed(self._crashes.values()), None))
 
     @property
+    def has_begun(self) -> bool:
+        return any(track.epoch_count for track in self._tracks.values())
+
+    @property
     def silent(self) -> set[int]:
         """The processes with a probe's thread that have given no stack since their last batch."""
         return self.monitors.keys() - self._stacks.keys()

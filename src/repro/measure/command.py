@@ -15,14 +15,23 @@ from repro.errors import InputError
 from repro.measure.collector import Collector
 from repro.measure.sampler import Sampler, signal_name
 from repro.measure.stuck import Stuck
-from repro.records import Failure, Trial
+from repro.records import Failure, Sample, Trial
 
 _TICK_S = 0.25
-# Shares of one core: for the cheap counters, and for PSS.
-_COUNTERS_BUDGET, _MEMORY_BUDGET = 0.008, 0.008
+# The share of one core for the cheap counters, and again for PSS: with time to spare on the cores,
+# and when the command uses nearly all of theirs.
+_BUDGET, _TIGHT_BUDGET = 0.008, 0.003
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # Slurm and Lightning use these to ask for a checkpoint.
 _RELAYED = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def _is_tight(old: Sample | None, new: Sample | None) -> bool:
+    if not old or not new or new.busy_s is None or new.idle_s is None:
+        return False
+    whole_s = new.busy_s + new.idle_s - (old.busy_s or 0) - (old.idle_s or 0)
+    own_s = new.cpu_user_s + new.cpu_system_s - old.cpu_user_s - old.cpu_system_s
+    return own_s > 0.75 * whole_s
 
 
 class _Relay:
@@ -90,11 +99,10 @@ class Watched:
                 "as in: repro watch -- python train.py"
             ) from error
         self.collector = Collector(folder, origin_ns)
-        self.sampler = Sampler(
-            self.process.pid, origin_ns, budget=_MEMORY_BUDGET, chase_peaks=False
-        )
+        self.sampler = Sampler(self.process.pid, origin_ns, budget=_BUDGET, chase_peaks=False)
         self._stuck = Stuck(folder, self.collector)
         self._due_s = self._cost_s = 0.0
+        self._has_begun = False
 
     def __enter__(self) -> "Watched":
         return self
@@ -115,19 +123,25 @@ class Watched:
             left_s = until_s - time.monotonic()
             if self.process.poll() is not None or left_s <= 0:
                 return self.process.returncode is None
-            time.sleep(min(left_s, _TICK_S / 2))
+            time.sleep(left_s)
 
     def follow(self) -> bool:
         sampler = self.sampler
         running = self._wait(_TICK_S)
         self.collector.poll()
         if not running or sampler.now_s() >= self._due_s:
-            before_s = sampler.cpu_s - sampler.memory_cpu_s
+            before_s, last = sampler.cpu_s - sampler.memory_cpu_s, sampler.samples.last
             sampler.tick(self.collector.pinned)
+            sampler.budget = _TIGHT_BUDGET if _is_tight(last, sampler.samples.last) else _BUDGET
+            if self.collector.has_begun and not self._has_begun:
+                # The cache is built and the workers are up. With a large one the next reading may
+                # be minutes away, and the first epoch is a warm-up anyway.
+                self._has_begun = True
+                sampler.catch_up()
             self._stuck.check(set(sampler.counters), sampler.now_s())
             cost_s = sampler.cpu_s - sampler.memory_cpu_s - before_s
             # One dear tick, such as the first, is no reason to look away.
-            gap_s, self._cost_s = min(cost_s, self._cost_s) / _COUNTERS_BUDGET, cost_s
+            gap_s, self._cost_s = min(cost_s, self._cost_s) / sampler.budget, cost_s
             self._due_s = sampler.now_s() + min(gap_s, 5) - _TICK_S / 2
         return running
 

@@ -22,7 +22,7 @@ from .state import report_state
 _DRAW_EPOCHS = 6
 # Python's usual 5 ms would shift the samples towards calls that release the interpreter's lock.
 _SWITCH_S = 0.001
-_closer = Budget(0.004)
+_closer = Budget(0.002)
 # The epochs begun in this process for each loader. A forked worker starts at its loader's count.
 _epochs: Counter[int | None] = Counter()
 

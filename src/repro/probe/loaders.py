@@ -32,6 +32,7 @@ _thread, current = _Thread(), _Process()
 @after_fork
 def _forget_parent() -> None:
     current.age = _thread.serving.epochs if _thread.serving else 0
+    monitor.follow_on(current.age)
     _thread.serving = None
 
 

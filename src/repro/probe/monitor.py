@@ -21,8 +21,8 @@ from .places import stack
 DUMP_NAME = "stacks"
 _REST_S = 0.25
 _SECOND_NS = 1_000_000_000
-# Samples come 20 ms apart at first, and four times further once there are plenty.
-_SAMPLE_S, _PLENTY = 0.02, 1000
+# Samples come 20 ms apart at first, that much further with each hundred, and at last 100 ms apart.
+_SAMPLE_S, _RAMP, _SLOWEST = 0.02, 100, 5
 
 # By thread: the fetch in progress, and the loader waited on with the time of asking.
 fetching: dict[int, Any] = {}
@@ -51,7 +51,7 @@ class _Monitor:
                 self.resting = False
                 # Uneven gaps never fall in step with the batches, and draw no random number.
                 phase = (phase + 0.618034) % 1
-                sleep(_SAMPLE_S * (0.2 + 1.6 * phase) * (4 if self.samples > _PLENTY else 1))
+                sleep(_SAMPLE_S * (0.2 + 1.6 * phase) * min(_SLOWEST, 1 + self.samples / _RAMP))
                 now_ns = monotonic_ns()
                 self.sample(now_ns - last_ns)
             else:
@@ -126,6 +126,11 @@ def _start() -> None:
 def _wake() -> None:
     _monitor.resting = False
     _monitor.alarm.release()
+
+
+def follow_on(epochs: int) -> None:
+    """This worker follows those of `epochs` earlier epochs, whose samples count as its own."""
+    _monitor.samples = epochs * _RAMP // 3
 
 
 def progress(now_ns: int, fetch: bool = False) -> None:

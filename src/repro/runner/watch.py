@@ -23,8 +23,8 @@ from repro.runner import live
 from repro.runner.cases import with_notebooks
 
 CASE = Case(name="watch", title="Where does this training run's data loading spend its time?")
-# Saves come at doubling times, until they take only this share of a core.
-_SAVE_BUDGET, _SAVE_EVERY_S = 0.004, 2.0
+# Saves that nobody asked for come ever further apart, until they take this share of a core.
+_SAVE_BUDGET, _SAVE_EVERY_S = 0.001, 2.0
 _STATUS = {"finished": "complete", "interrupted": "interrupted"}
 
 
@@ -74,7 +74,7 @@ def _follow(watched: Watched, blank: Result, folder: Path, scrub: Scrubber) -> N
                 with contextlib.suppress(Exception):
                     save_result(folder, _explained(blank, watched), scrub)
                 affordable_s = (time.thread_time() - began_s) / _SAVE_BUDGET
-                due_s = now_s + min(max(_SAVE_EVERY_S, affordable_s), now_s)
+                due_s = now_s + min(max(_SAVE_EVERY_S, affordable_s), 4 * now_s)
 
 
 def watch_command(command: Sequence[str], out: Path, console: Console) -> int:
