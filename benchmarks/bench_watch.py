@@ -4,8 +4,9 @@ One script runs plainly and under `repro watch`, in turns, and times its own epo
 first. Two workers and the step keep both cores busy, so all that the watcher uses is taken from
 them. The work is a stand-in: NumPy arithmetic on fresh 8 MiB arrays for a fixed CPU time, which
 keeps the machine's changing speed out of the comparison. The cache is one tensor without huge
-pages, the costliest kind to measure. With it PSS is read in the first epoch and then too seldom to
-fall in the timed ones; later readings are spaced to take 0.3% of a core. The peak is an allocation that a worker holds for a second.
+pages, the costliest kind to measure. With it PSS is read in the first epoch, and next after the
+timed ones: over a long run those readings add 0.8% of one core. The peak is an allocation that a
+worker holds for a second.
 """
 
 import subprocess

@@ -18,9 +18,9 @@ from repro.measure.stuck import Stuck
 from repro.records import Failure, Sample, Trial
 
 _TICK_S = 0.25
-# The share of one core for the cheap counters, and again for PSS: with time to spare on the cores,
-# and when the command uses nearly all of theirs.
-_BUDGET, _TIGHT_BUDGET = 0.008, 0.003
+# The share of one core for the cheap counters, and again for PSS. The counters get less when the
+# command fills the cores.
+_BUDGET, _TIGHT_BUDGET = 0.008, 0.004
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # Slurm and Lightning use these to ask for a checkpoint.
 _RELAYED = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2)
@@ -132,7 +132,7 @@ class Watched:
         if not running or sampler.now_s() >= self._due_s:
             before_s, last = sampler.cpu_s - sampler.memory_cpu_s, sampler.samples.last
             sampler.tick(self.collector.pinned)
-            sampler.budget = _TIGHT_BUDGET if _is_tight(last, sampler.samples.last) else _BUDGET
+            budget = _TIGHT_BUDGET if _is_tight(last, sampler.samples.last) else _BUDGET
             if self.collector.has_begun and not self._has_begun:
                 # The cache is built and the workers are up. With a large one the next reading may
                 # be minutes away, and the first epoch is a warm-up anyway.
@@ -141,7 +141,7 @@ class Watched:
             self._stuck.check(set(sampler.counters), sampler.now_s())
             cost_s = sampler.cpu_s - sampler.memory_cpu_s - before_s
             # One dear tick, such as the first, is no reason to look away.
-            gap_s, self._cost_s = min(cost_s, self._cost_s) / sampler.budget, cost_s
+            gap_s, self._cost_s = min(cost_s, self._cost_s) / budget, cost_s
             self._due_s = sampler.now_s() + min(gap_s, 5) - _TICK_S / 2
         return running
 

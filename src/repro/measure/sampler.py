@@ -54,7 +54,7 @@ class Sampler:
         self._template = [template] if template else []
         for pid in self._template:
             self.processes[pid] = Process(pid=pid, role="template", start_s=0)
-        self.budget, self._chase_peaks = budget, chase_peaks
+        self._budget, self._chase_peaks = budget, chase_peaks
         self._kernel_at_start, self._shm_at_start = kernel_counters() or {}, dev_shm_used() or 0
         self._due_s = 0.0
         # Summed RSS plus /dev/shm: now, at the last PSS reading, and the most at any.
@@ -94,9 +94,8 @@ class Sampler:
             self.memory.append(memory)
             self._rough_at_reading = self._rough
             self._rough_high = max(self._rough_high, self._rough)
-            self._due_s = self.now_s() + (time.thread_time() - began) / self.budget
-        elif not self._chase_peaks:
-            self._due_s = self.now_s() + (time.thread_time() - began) / self.budget
+        if self.memory.last is memory or not self._chase_peaks:
+            self._due_s = self.now_s() + (time.thread_time() - began) / self._budget
         self.memory_cpu_s += time.thread_time() - began
 
     def catch_up(self) -> None:
