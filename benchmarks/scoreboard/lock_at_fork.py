@@ -18,7 +18,7 @@ class Catalogue:
             return index
 
 
-loader = DataLoader(Catalogue(), batch_size=2, num_workers=2, timeout=12)
+loader = DataLoader(Catalogue(), batch_size=2, num_workers=2, timeout=6)
 for epoch in range(2):
     if epoch and "--fixed" not in sys.argv:
         with catalogue_lock:

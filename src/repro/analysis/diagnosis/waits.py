@@ -100,8 +100,8 @@ def _from_work(costs: Costs, parts: list[spots.Part]) -> list[Finding]:
         return found
     # A setting goes first if idle cores can end the wait, or if no one step stands out.
     count = min(workers.best_count(costs)[0], max(1, int(costs.cores)))
-    left_s = costs.predict_s(workers=count, startup_s=0) - costs.epoch.step_s
-    ends_wait = count > costs.workers and left_s <= costs.wait_s / 4
+    then_s = costs.predict_s(workers=count, startup_s=0)
+    ends_wait = count > costs.workers and costs.epoch.step_s >= then_s * 3 / 4
     stands_out = wasted or any(part.named or part.call or part.kind == "read" for part in large)
     return [more, *found] if (ends_wait and not wasted) or not stands_out else [*found, more]
 
