@@ -107,6 +107,14 @@ class Costs:
         stage, calls = self.maker.stages.get(name, Stage()), self.maker.fetched.calls
         return stage.wall_s / calls * self.fetches_per_batch if calls else 0
 
+    @cached_property
+    def receive_s(self) -> float:
+        """What the trainer's own process spends on a batch that workers made."""
+        outer = self.loader
+        if self.maker is outer or not outer.fetched.calls or outer.refills:
+            return self.stage_s(RECEIVE)
+        return min(outer.fetched.cpu_s, outer.fetched.wall_s) / outer.fetched.calls
+
     @property
     def step_s(self) -> float:
         return self.epoch.step_s / self.epoch.batches
@@ -203,7 +211,7 @@ class Costs:
         """The epoch on an otherwise idle machine, `without` that share of each batch's making."""
         workers = self.workers if workers is None else workers
         fetch_s = self.fetch_s * (1 - without)
-        receive_s = self.stage_s(RECEIVE) if workers else 0
+        receive_s = self.receive_s if workers else 0
         cores_each = self.fetch_cpu_s / self.fetch_s if self.fetch_s else 1
         if not self.workers:
             # PyTorch gives a worker one thread, whatever the trainer has.

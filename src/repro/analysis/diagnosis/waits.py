@@ -4,7 +4,7 @@ import statistics
 
 from repro.analysis import units
 from repro.analysis.diagnosis import spots, stalls, work, workers
-from repro.analysis.diagnosis.costs import RECEIVE, SEND, Costs, steady_epochs
+from repro.analysis.diagnosis.costs import SEND, Costs, steady_epochs
 from repro.analysis.diagnosis.naming import counted, loader_name
 from repro.records import Finding
 
@@ -26,7 +26,7 @@ def _matters(costs: Costs, wait_s: float) -> bool:
     trial, loader = costs.trial, costs.loader
     repeats = len(steady_epochs(loader))
     usual_s = min(_FORK_S, costs.startup_s - costs.once_s)
-    usual_s += min(_HAND_OVER_S, costs.stage_s(RECEIVE)) * costs.epoch.batches
+    usual_s += min(_HAND_OVER_S, costs.receive_s) * costs.epoch.batches
     wait_s -= usual_s * (usual_s * repeats < _ADDS_UP_S)
     share = wait_s / (wait_s + costs.epoch.step_s) if wait_s > 0 else 0
     own_s = sum(epoch.duration_s for epoch in loader.epochs)
@@ -60,7 +60,7 @@ def _crowded_out(costs: Costs) -> bool:
 
 def _unexplained(costs: Costs, parts: list[spots.Part]) -> Finding:
     if costs.fetches:
-        moving_s = costs.stage_s(SEND) + costs.stage_s(RECEIVE)
+        moving_s = costs.stage_s(SEND) + costs.receive_s
         unseen_s = max(0, costs.epoch_s - costs.predict_s()) + costs.edges_s - costs.once_s
         where = (
             f"A batch takes {units.seconds(costs.fetch_s)} to make ({spots.breakdown(parts)}) and "
@@ -113,7 +113,8 @@ def _causes(costs: Costs, parts: list[spots.Part]) -> list[Finding]:
     by_chance = any(p.named and p.kind == "compute" and p.share > 0.5 for p in parts)
     slow_items = None if refill else stalls.straggler(costs, only_if_same_items=by_chance)
     if threads:
-        steady.insert(0 if workers.spins(costs) else len(steady), threads)
+        # Threads that spin inflate every other time, so nothing else can be judged.
+        steady = [threads] if workers.spins(costs) else [*steady, threads]
     if slow_items and not (threads and workers.spins(costs)):
         steady = [slow_items]
     if refill:
@@ -128,9 +129,11 @@ def _causes(costs: Costs, parts: list[spots.Part]) -> list[Finding]:
 
 
 def _when(costs: Costs, cause: str) -> str:
+    if cause in _WHEN:
+        return _WHEN[cause]
     if costs.epoch.batches > 2 and costs.epoch.first_wait_s - costs.once_s > costs.wait_s / 2:
         return _WHEN["worker-startup"]
-    return _WHEN.get(cause, "at every step" if costs.workers < 2 else "all through the epoch")
+    return "at every step" if costs.workers < 2 else "all through the epoch"
 
 
 def wait_findings(costs: Costs) -> list[Finding]:
