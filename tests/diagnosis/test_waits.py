@@ -151,3 +151,10 @@ def test_other_programs_on_the_cores_are_not_the_pipelines_fault():
         fetch.queued_s = 0.8 * fetch.wall_s
     record = trial(crowded, sample=lambda t: {"busy_s": 2 * t, "idle_s": 0})
     assert causes(record, machine(cores=2)) == []
+
+
+def test_receiving_many_tensors_is_transfer_however_long_the_making():
+    unpacking = slow(0.4, profile=BLUR)
+    unpacking.stages["receive from worker"] = Stage(calls=200, wall_s=200 * 0.1)
+    found = diagnose(trial(unpacking), machine(cores=2))
+    assert {finding.cause for finding in found} == {"slow-transform", "batch-transfer"}

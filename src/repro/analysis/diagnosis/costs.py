@@ -13,6 +13,8 @@ from repro.records import Environment, Epoch, Fetch, Loader, Sample, Stage, Tria
 SEND, RECEIVE, COLLATE = "send to trainer", "receive from worker", "collate"
 # No machine copies more slowly than this, so time beyond it is spent on something else.
 SLOWEST_COPY_BYTES_PER_S = 50e6
+# Typical of a copy into new shared memory, and of receiving a few tensors.
+_FRESH_COPY_BYTES_PER_S, _RECEIVE_S = 1e9, 0.001
 _SIMULATED_BATCHES = 256
 
 
@@ -206,16 +208,23 @@ class Costs:
         return max(0, self.environment.cores - self.own_cores - self.foreign_cores)
 
     def predict_s(
-        self, *, workers: int | None = None, without: float = 0, startup_s: float | None = None
+        self,
+        *,
+        workers: int | None = None,
+        without: float = 0,
+        startup_s: float | None = None,
+        moves: bool = True,
     ) -> float:
         """The epoch on an otherwise idle machine, `without` that share of each batch's making."""
         workers = self.workers if workers is None else workers
         fetch_s = self.fetch_s * (1 - without)
-        receive_s = self.receive_s if workers else 0
+        receive_s = self.receive_s if workers and moves else 0
         cores_each = self.fetch_cpu_s / self.fetch_s if self.fetch_s else 1
-        if not self.workers:
-            # PyTorch gives a worker one thread, whatever the trainer has.
-            fetch_s, cores_each = fetch_s * max(1, cores_each * bool(workers)), min(1, cores_each)
+        if workers and not self.workers:
+            # PyTorch gives a worker one thread, and batches then have to be handed over.
+            fetch_s, cores_each = fetch_s * max(1, cores_each), min(1, cores_each)
+            fetch_s += (self.loader.batch_bytes or 0) / _FRESH_COPY_BYTES_PER_S
+            receive_s = _RECEIVE_S
 
         def play(batches: int) -> float:
             return predict_epoch_s(

@@ -73,10 +73,12 @@ def only_the_patch(library: str, *, copied: bool, slide: bool) -> str:
     return 'patch = np.array(np.load(path, mmap_mode="r")[window])  # an uncompressed .npy'
 
 
-def transfer(loader: Loader) -> str:
+def transfer(loader: Loader, library: str) -> str:
     smaller = "# Crop in the worker, and send the smallest type; convert on the GPU.\n"
     if loader.library in _AUGMENTERS:
         return smaller + "Compose([..., NumpyToTensor()])  # tensors skip the pipe"
+    if library == "monai":
+        smaller += "Compose([..., ToTensord(keys, track_meta=False)])  # sends no header fields\n"
     return smaller + "loader = repro.remedies.SharedBatchLoader(loader)  # reuses its buffers"
 
 

@@ -94,7 +94,10 @@ def _from_work(costs: Costs, parts: list[spots.Part]) -> list[Finding]:
         and (part.named or part.kind == "read" or not blocked)
     ]
     found += [work.slow_part(costs, part) for part in large]
-    found = [one for one in found if (one.cost_s or 0) >= costs.wait_s / 5]
+    alone = [one for one in found if (one.cost_s or 0) >= costs.wait_s / 5]
+    # Of two bottlenecks side by side, neither's removal gains much by itself.
+    together_s = costs.predict_s() - costs.predict_s(without=1, moves=False)
+    found = alone or (found if together_s >= costs.wait_s * 2 / 3 else [])
     found.sort(key=lambda one: -(one.cost_s or 0))
     if transfer in found[:1] or not (more := workers.too_few_workers(costs)):
         return found

@@ -110,19 +110,25 @@ def batch_transfer(costs: Costs) -> Finding | None:
     collate_s = min(most_s, costs.stage_s(COLLATE) * unqueued, costs.fetch_s)
     unseen_s = max(0, costs.epoch_s - costs.predict_s()) / epoch.batches
     piped_s = unseen_s if unseen_s < most_s and costs.foreign_cores < costs.cores / 2 else 0
-    moving_s = collate_s + max(costs.stage_s(SEND), piped_s) + costs.stage_s(RECEIVE)
+    receive_s = costs.stage_s(RECEIVE)
+    moving_s = collate_s + max(costs.stage_s(SEND) * unqueued, piped_s) + receive_s
     making_s = costs.fetch_s - collate_s
-    if moving_s < making_s or moving_s * epoch.batches < costs.wait_s / 2:
+    # The trainer unpacks each tensor itself, so no number of workers hides that time.
+    unpacks = receive_s * epoch.batches >= costs.wait_s / 2
+    if not unpacks and (moving_s < making_s or moving_s * epoch.batches < costs.wait_s / 2):
         return None
-    floor_s = costs.predict_s(without=collate_s / costs.fetch_s if costs.fetch_s else 0)
-    saved_s = costs.epoch_s - floor_s + costs.stage_s(RECEIVE) * epoch.batches
+    floor_s = costs.predict_s(
+        without=collate_s / costs.fetch_s if costs.fetch_s else 0, moves=False
+    )
     return Finding(
         cause="batch-transfer",
         culprit=loader_name(costs.loader),
         evidence=f"A batch of {units.size(size_bytes)} takes {units.seconds(making_s)} to make, "
-        f"and {units.seconds(moving_s)} to move to the trainer.",
+        f"and {units.seconds(moving_s)} to move to the trainer."
+        + f" Of that, the trainer spends {units.seconds(receive_s)} receiving it."
+        * unpacks,
         advice="Send fewer bytes and fewer tensors, or reuse the shared buffers. "
         "Where a batch costs little to make, try no workers at all.",
-        cost_s=min(costs.wait_s, max(0, saved_s)),
-        fix=fixes.transfer(costs.loader),
+        cost_s=min(costs.wait_s, max(0, costs.epoch_s - floor_s)),
+        fix=fixes.transfer(costs.loader, library_of(costs.trial, costs.maker)),
     )
