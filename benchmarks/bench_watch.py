@@ -77,7 +77,10 @@ def overhead(work: str, cache_gib: int, sample_s: float, epochs: int, pairs: int
     ours, theirs = (metrics.Spread(tuple(times[key]), units.seconds) for key in (True, False))
     added = ours.median / theirs.median - 1
     result = f"{added:+.1%} (n={pairs})"
-    return Row(work, ours.full, f"unwatched: {theirs.full}", result, "2%", added <= 0.02)
+    # Watching makes nothing faster, so such a gain shows noise larger than the target.
+    met = None if added < -0.02 else added <= 0.02
+    result += ", too noisy to judge" * (met is None)
+    return Row(work, ours.full, f"unwatched: {theirs.full}", result, "2%", met)
 
 
 class Peak:
@@ -108,5 +111,5 @@ def peaks() -> Iterator[Row]:
 def run() -> Iterator[Row]:
     yield overhead("Epoch time, 40 ms to make a batch", 0, 0.02, epochs=6, pairs=2)
     yield overhead("The same, with a 10 GiB cache", 10, 0.02, epochs=6, pairs=2)
-    yield overhead("Epoch time, 2 ms to make a batch", 0, 0.001, epochs=2, pairs=1)
+    yield overhead("Epoch time, 2 ms to make a batch", 0, 0.001, epochs=2, pairs=2)
     yield from peaks()

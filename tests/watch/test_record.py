@@ -1,4 +1,4 @@
-"""The record stays small and exact over a long run. The events are constructed."""
+"""The record stays small and exact over a long run, shown on constructed events."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from repro.measure.collector import Collector
 from repro.measure.sampler import Sampler
 from repro.measure.track import Track
 from repro.records import Process
+from tests.watch.support import trial_of
 
 MS = 1_000_000
 
@@ -84,3 +85,18 @@ def test_an_epochs_waits_and_steps_add_up_to_the_time_that_passed(planned):
     loader = track.record(t, None)
     assert loader.total.duration_s == t
     assert [epoch.batches for epoch in loader.epochs] == [len(one) for one in planned if one]
+
+
+def test_a_child_that_copies_pages_has_its_uss_read(tmp_path):
+    source = """
+        import os, time
+
+        block = bytearray(b"x") * (100 << 20)
+        if not os.fork():
+            block[::4096] = bytes(len(block) // 4096)
+            time.sleep(1.5)
+            os._exit(0)
+        os.wait()
+    """
+    samples = trial_of(tmp_path, source).samples
+    assert max(use.uss_bytes or 0 for one in samples for use in one.each.values()) > 64 << 20

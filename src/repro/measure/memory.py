@@ -36,16 +36,25 @@ def held_shared_bytes(pids: Collection[int]) -> int:
     return sum(sizes.values())
 
 
+def _rollup(pid: int) -> dict[str, int]:
+    return {name: int(kib) << 10 for name, kib in _FIELD.findall(read(f"/proc/{pid}/smaps_rollup"))}
+
+
+def _uss(rollup: dict[str, int]) -> int:
+    return rollup["Private_Clean"] + rollup["Private_Dirty"]
+
+
+def read_uss(pid: int) -> int | None:
+    return _uss(own) if (own := _rollup(pid)) else None
+
+
 def read_memory(pids: Collection[int], t_s: float) -> Memory | None:
     total: Counter[str] = Counter()
     uss = {}
     for pid in pids:
-        own = {
-            name: int(kib) << 10 for name, kib in _FIELD.findall(read(f"/proc/{pid}/smaps_rollup"))
-        }
-        if own:
+        if own := _rollup(pid):
             total.update(own)
-            uss[pid] = own["Private_Clean"] + own["Private_Dirty"]
+            uss[pid] = _uss(own)
     if not uss:
         return None
     # Kernels before 5.3 don't split PSS by kind, so there all of it reads as private.

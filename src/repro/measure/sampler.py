@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from repro.measure import gpu
-from repro.measure.memory import read_memory
+from repro.measure.memory import read_memory, read_uss
 from repro.measure.system import CoreTimes, available_bytes, dev_shm_used, kernel_counters
 from repro.measure.thinning import Thinned
 from repro.measure.tree import Counters, Tree
@@ -14,6 +14,10 @@ from repro.records import Memory, Process, Sample, Use
 TICK_S = 0.1
 _LIMIT = 400
 _EACH = 64
+# Page faults that could have copied 32 MiB, and the largest process that is cheap to read.
+_FAULTS, _CHEAP_BYTES = 8192, 2 * 2**30
+# CPU time for reading one process's USS: this much at once, and then this share of one core.
+_USS_CREDIT_S, _USS_BUDGET = 0.1, 0.002
 # Ended processes that are kept: the first so many, the last, and the last that were killed.
 _ENDED = 50
 
@@ -56,7 +60,8 @@ class Sampler:
             self.processes[pid] = Process(pid=pid, role="template", start_s=0)
         self._budget, self._chase_peaks = budget, chase_peaks
         self._kernel_at_start, self._shm_at_start = kernel_counters() or {}, dev_shm_used() or 0
-        self._due_s = 0.0
+        self._due_s = self._uss_cpu_s = 0.0
+        self._faults_at_uss: dict[int, int] = {}
         # Summed RSS plus /dev/shm: now, at the last PSS reading, and the most at any.
         self._rough = self._rough_at_reading = self._rough_high = 0
 
@@ -75,6 +80,7 @@ class Sampler:
                     process.signal = signal_name(one.killed_by)
         if any(one.rss_bytes for one in self.counters.values()):
             sample = self._sample(pinned)
+            self._look_at_faults(sample)
             self.samples.append(sample)
             before = self._rough
             self._rough = sample.rss_sum_bytes + (sample.dev_shm_bytes or 0) - self._shm_at_start
@@ -97,6 +103,21 @@ class Sampler:
         if self.memory.last is memory or not self._chase_peaks:
             self._due_s = self.now_s() + (time.thread_time() - began) / self._budget
         self.memory_cpu_s += time.thread_time() - began
+
+    def _look_at_faults(self, sample: Sample) -> None:
+        """Copy-on-write shows only in USS, and a worker may end between two readings of PSS."""
+        known = self._faults_at_uss = {pid: self._faults_at_uss.get(pid, 0) for pid in sample.each}
+        children = sample.each.keys() & self.tree.parents.keys()
+        cheap = (pid for pid in children if self.counters[pid].rss_bytes < _CHEAP_BYTES)
+        risen = {pid: (sample.each[pid].minor_faults or 0) - known[pid] for pid in cheap}
+        affordable = self._uss_cpu_s < _USS_CREDIT_S + _USS_BUDGET * sample.t_s
+        if affordable and max(risen.values(), default=0) >= _FAULTS:
+            pid, began = max(risen, key=risen.__getitem__), time.thread_time()
+            sample.each[pid].uss_bytes = read_uss(pid)
+            known[pid] += risen[pid]
+            cost_s = time.thread_time() - began
+            self.memory_cpu_s += cost_s
+            self._uss_cpu_s += cost_s
 
     def catch_up(self) -> None:
         """Read PSS at the next tick, if the tree has grown much since the last reading."""

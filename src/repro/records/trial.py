@@ -177,6 +177,8 @@ class Use(Record):
     # How long its main thread was ready to run but had no core.
     queued_s: Seconds | None = None
     minor_faults: int | None = None
+    # Read now and then, for the one child that takes the most page faults.
+    uss_bytes: int | None = None
 
 
 class Sample(Record):

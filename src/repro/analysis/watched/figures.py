@@ -148,9 +148,8 @@ def _timeline(trial: Trial) -> Iterator[Panel]:
     ]
     panel = charts.timeline(trial.model_copy(update={"loaders": loaders}))
     for series in panel.series:
-        series.x, series.y = (
-            [(t_s or 0) - from_s for t_s in ends] for ends in (series.x, series.y)
-        )
+        series.x = [(t_s or 0) - from_s for t_s in series.x]
+        series.y = [(t_s or 0) - from_s for t_s in series.y]
     yield panel.model_copy(update={"x_label": f"Time (s), from {from_s:,.0f} s into the run"})
 
 
