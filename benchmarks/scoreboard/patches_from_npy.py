@@ -16,7 +16,7 @@ class Patches:
         self.path = path
 
     def __len__(self):
-        return 96
+        return 168
 
     def __getitem__(self, index):
         volume = np.load(self.path, mmap_mode=MODE)
@@ -26,7 +26,7 @@ class Patches:
 
 with tempfile.NamedTemporaryFile(suffix=".npy") as file:
     np.save(file.name, np.ones((512, 256, 256), np.float32))
-    loader = DataLoader(Patches(file.name), batch_size=6, num_workers=2, persistent_workers=True)
+    loader = DataLoader(Patches(file.name), batch_size=12, num_workers=2, persistent_workers=True)
     for _ in range(3):
         for _batch in loader:
-            time.sleep(0.025)
+            time.sleep(0.03)

@@ -38,7 +38,8 @@ def shared_memory_limit(trial: Trial, environment: Environment) -> Finding | Non
     growth = curves.steady_growth(curves.within(used, span))
     before = min(size for _, size in used)
     # Readings of what they hold are rare, so each is set against the machine's rise until then.
-    rises = [(size, np.interp(t_s, *zip(*used, strict=True)) - before) for t_s, size in held]
+    times_s, sizes = [t_s for t_s, _ in used], [size for _, size in used]
+    rises = [(size, float(np.interp(t_s, times_s, sizes)) - before) for t_s, size in held]
     is_ours = any(size >= rise / 2 and rise >= LEAST_BYTES for size, rise in rises)
     if growth and not (is_ours and growth.rise >= max(LEAST_BYTES, _in_flight_bytes(trial))):
         growth = None

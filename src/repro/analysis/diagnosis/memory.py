@@ -89,7 +89,7 @@ def _copied(trial: Trial, worker: Process) -> tuple[float, float] | None:
         return None
     inherited = min(parent_bytes, own[0][1])
     readings = [(one.t_s, one.uss_bytes.get(pid)) for one in trial.memory]
-    readings += [(s.t_s, getattr(s.each.get(pid), "uss_bytes", None)) for s in trial.samples]
+    readings += [(one.t_s, one.each[pid].uss_bytes) for one in trial.samples if pid in one.each]
     # When the trainer ends or frees its data, the last process to hold a page has it to itself.
     copied = []
     for t_s, uss in curves.within(readings, (0, curves.training_span(trial)[1])):

@@ -1,6 +1,6 @@
 """Where the making of a batch spends its time: which reader, transform or function."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -60,10 +60,10 @@ def _steps(spot: Spot) -> list[str]:
 
 def _heaviest(weights: Iterable[tuple[str, float]], of_s: float) -> str:
     """The name that holds most of `of_s`, if one does."""
-    totals: Counter[str] = Counter()
+    totals: dict[str, float] = defaultdict(float)
     for name, wall_s in weights:
-        totals[name] += wall_s  # type: ignore[assignment]
-    return next((name for name, wall_s in totals.most_common(1) if wall_s * 2 > of_s), "")
+        totals[name] += wall_s
+    return next((name for name, wall_s in totals.items() if wall_s * 2 > of_s), "")
 
 
 def _part(loader: Loader, kind: str, spots: list[Spot], total_s: float) -> Part:
@@ -82,13 +82,25 @@ def _part(loader: Loader, kind: str, spots: list[Spot], total_s: float) -> Part:
     return Part(kind, name, wall_s / total_s, call, named=bool(chain))
 
 
+def _readers(spots: list[Spot]) -> set[str]:
+    """Steps that mostly read. Their conversions are part of that: a cache saves them too."""
+    lead_s: dict[str, float] = defaultdict(float)
+    for spot in spots:
+        for step in _steps(spot)[:1]:
+            lead_s[step] += spot.wall_s if spot.kind == "read" else -spot.wall_s
+    return {step for step, seconds in lead_s.items() if seconds > 0}
+
+
 def parts(loader: Loader, apart: tuple[str, ...] = ("read", "collate")) -> list[Part]:
     """Largest first. Each kind in `apart` is one part, and the rest go by transform."""
     spots = spots_of(loader)
     total_s = sum(spot.wall_s for spot in spots)
     groups: dict[tuple[str, str], list[Spot]] = {}
+    readers = _readers(spots)
     for spot in spots:
-        key = (spot.kind, "") if spot.kind in apart else ("compute", "".join(_steps(spot)[:1]))
+        step = "".join(_steps(spot)[:1])
+        kind = "read" if step in readers else spot.kind
+        key = (kind, "") if kind in apart else ("compute", step)
         groups.setdefault(key, []).append(spot)
     found = [_part(loader, kind, group, total_s) for (kind, _), group in groups.items() if total_s]
     return sorted(found, key=lambda part: -part.share)
