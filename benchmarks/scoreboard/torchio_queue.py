@@ -7,7 +7,7 @@ import torch
 import torchio as tio
 
 subjects = tio.SubjectsDataset(
-    [tio.Subject(mri=tio.ScalarImage(tensor=torch.rand(1, 128, 128, 128))) for _ in range(12)],
+    [tio.Subject(mri=tio.ScalarImage(tensor=torch.rand(1, 128, 128, 128))) for _ in range(12)] * 2,
     transform=tio.ZNormalization(),
 )
 common = {"sampler": tio.UniformSampler(32), "samples_per_volume": 48, "num_workers": 1}

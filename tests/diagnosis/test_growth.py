@@ -131,3 +131,9 @@ def test_open_files_are_held_against_the_processs_own_limit():
     assert "reached 220, of a limit of 620" in finding.evidence
     assert "about 40 s" in finding.evidence
     assert causes(trial(worker=lambda t: {"open_files": 300})) == []
+
+
+def test_a_temporary_caught_in_uss_alone_is_no_copy():
+    record = trial(memory=lambda t: {"uss_bytes": {WORKER: 500 * MIB}})
+    record.loaders[0].fetches[5].allocated_bytes = 480 * MIB
+    assert causes(record) == []

@@ -11,7 +11,7 @@ from repro.analysis.diagnosis import curves, fixes
 from repro.analysis.diagnosis.curves import Growth
 from repro.analysis.diagnosis.naming import counted, loader_of, process_name
 from repro.analysis.drift import SLOWER
-from repro.records import Environment, Epoch, Finding, Process, Sample, Trial
+from repro.records import Environment, Epoch, Finding, Loader, Process, Sample, Trial
 
 # glibc keeps freed blocks of up to this size, so less can be the allocator settling.
 LEAST_BYTES = 32 * units.MIB
@@ -95,25 +95,27 @@ def _copied(trial: Trial, worker: Process) -> tuple[float, float] | None:
     for t_s, uss in curves.within(readings, (0, curves.training_span(trial)[1])):
         if around := [y for at_s, y in own if abs(at_s - t_s) < 0.3]:
             copied.append((t_s, uss - (max(around) - inherited)))
-    # Batches on their way also count in USS.
-    loader = loader_of(trial, worker)
-    in_flight = (loader.batch_bytes or 0) * (loader.prefetch or 2) if loader else 0
-    return (max(copied)[1] - in_flight, inherited) if copied else None
+    return (max(copied)[1], inherited) if copied else None
+
+
+def _passing_bytes(loader: Loader) -> int:
+    """What a worker's USS may hold for a moment, between two readings of its resident size."""
+    temporaries = max((fetch.allocated_bytes or 0 for fetch in loader.fetches), default=0)
+    return temporaries + (loader.batch_bytes or 0) * (loader.prefetch or 2)
 
 
 def copy_on_write(trial: Trial) -> Finding | None:
-    forked = [
-        (worker, loader, sizes)
-        for worker in trial.processes
-        if (loader := loader_of(trial, worker))
-        and loader.start_method in ("fork", None)
-        and (sizes := _copied(trial, worker))
-    ]
-    # Any forked interpreter copies some of its own objects, the more the more it has imported.
-    large = [one for one in forked if one[2][0] >= max(2 * LEAST_BYTES, one[2][1] / 6)]
+    large = []
+    for loader in (one for one in trial.loaders if one.start_method in ("fork", None)):
+        workers = (one for one in trial.processes if one.loader == (loader.pid, loader.number))
+        passing = _passing_bytes(loader)
+        for copied, inherited in filter(None, (_copied(trial, worker) for worker in workers)):
+            # Any forked interpreter copies some of its own objects, and more with more imports.
+            if copied - passing >= max(2 * LEAST_BYTES, inherited / 6):
+                large.append((copied, inherited, loader))
     if not large:
         return None
-    _, loader, (copied, inherited) = max(large, key=lambda one: one[2][0])
+    copied, inherited, loader = max(large, key=lambda one: one[0])
     count = loader.workers or 1
     return Finding(
         cause="copy-on-write",

@@ -51,6 +51,18 @@ def _periodic_stalls(costs: Costs) -> tuple[int, float] | None:
     ) * epoch.batches
 
 
+def _first_fill(costs: Costs) -> Finding:
+    filling_s = costs.edges_s - costs.startup_s
+    return Finding(
+        cause="queue-refill",
+        culprit=costs.maker.name,
+        evidence=f"The queue fills for {units.seconds(filling_s)} before an epoch's first batch.",
+        advice="A smaller queue starts sooner, and mixes fewer subjects.",
+        cost_s=filling_s,
+        fix=f"{costs.maker.name}(..., max_bytes=max_bytes // 2)",
+    )
+
+
 def queue_refill(costs: Costs) -> Finding | None:
     loader, refills = costs.loader, costs.loader.refills
     if refills and refills.calls:
@@ -60,6 +72,12 @@ def queue_refill(costs: Costs) -> Finding | None:
             f"The queue stopped the trainer {counted(refills.calls, 'time')} to refill, for "
             f"{units.seconds(refills.wall_s / refills.calls)} each."
         )
+    elif (
+        costs.maker.library == "repro"
+        and costs.maker.inner
+        and costs.edges_s - costs.startup_s >= costs.wait_s / 2
+    ):
+        return _first_fill(costs)
     elif not loader.workers and (periodic := _periodic_stalls(costs)):
         stalled_s = periodic[1]
         evidence = f"Every {periodic[0]} batches the data set stops the trainer to load more."
