@@ -8,7 +8,7 @@ import torch
 
 
 class Boxes(torch.utils.data.Dataset):
-    def __init__(self, images=240, boxes=4000):
+    def __init__(self, images=240, boxes=6000):
         self.images, self.boxes = images, boxes
         if "--fixed" in sys.argv:
             self.rows = np.ones(images * boxes, dtype=[("area", "f8"), ("name", "S40")])
@@ -22,7 +22,7 @@ class Boxes(torch.utils.data.Dataset):
         rows = self.rows[index * self.boxes : (index + 1) * self.boxes]
         if isinstance(rows, np.ndarray):
             return rows["area"].max()
-        return max(row["area"] for row in rows)
+        return max(row["area"] for row in rows if row["name"])
 
 
 loader = torch.utils.data.DataLoader(Boxes(), batch_size=4, shuffle=True, num_workers=2)

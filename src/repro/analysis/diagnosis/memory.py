@@ -15,6 +15,8 @@ from repro.records import Environment, Epoch, Finding, Loader, Process, Sample, 
 
 # glibc keeps freed blocks of up to this size, so less can be the allocator settling.
 LEAST_BYTES = 32 * units.MIB
+# Any forked interpreter copies some of its own objects, and more with more imports.
+_INTERPRETER_BYTES = (64 * units.MIB, 160 * units.MIB)
 _DAY_S = 86400
 _RECLAIM = ("allocstall", "pgscan_direct", "pswpin", "pswpout", "workingset_refault")
 
@@ -110,8 +112,7 @@ def copy_on_write(trial: Trial) -> Finding | None:
         workers = (one for one in trial.processes if one.loader == (loader.pid, loader.number))
         passing = _passing_bytes(loader)
         for copied, inherited in filter(None, (_copied(trial, worker) for worker in workers)):
-            # Any forked interpreter copies some of its own objects, and more with more imports.
-            if copied - passing >= max(2 * LEAST_BYTES, inherited / 6):
+            if copied - passing >= np.clip(inherited / 6, *_INTERPRETER_BYTES):
                 large.append((copied, inherited, loader))
     if not large:
         return None
