@@ -203,6 +203,7 @@ def draw(figure: Figure, colour: Mapping[str, str]) -> bytes:
                 labels = [textwrap.fill(label, 30) for label in labels]
                 axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize=9)
         _share_x(list(grid), figure.panels)
+        _share_heights(list(grid), figure.panels)
         canvas.suptitle(title, x=0.01, ha="left", fontsize=11.5, fontweight="bold")
         if note:
             canvas.supxlabel(note, x=0.01, ha="left", fontsize=8.5, color="#59636e")
@@ -218,3 +219,10 @@ def _share_x(grid: Sequence[Axes], panels: Sequence[Panel]) -> None:
         lows, highs = zip(*(axes.get_xlim() for axes in alike), strict=True)
         for axes in alike:
             axes.set_xlim(min(lows), max(highs))
+
+
+def _share_heights(grid: Sequence[Axes], panels: Sequence[Panel]) -> None:
+    """Stacked areas of one quantity get one scale, since the eye compares their sizes."""
+    stacks = [(a, p.y_label) for a, p in zip(grid, panels, strict=True) if p.kind == "areas"]
+    for axes, label in stacks:
+        axes.set_ylim(0, max(other.get_ylim()[1] for other, same in stacks if same == label))

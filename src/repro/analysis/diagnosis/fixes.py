@@ -44,7 +44,9 @@ def transform(library: str, name: str) -> str:
         )
     if name.startswith("Rand") and library in ("monai", "torchio"):
         chance = "prob" if library == "monai" else "p"
-        return f"Compose([..., crop, {name}(..., {chance}=0.2)])  # after the crop, and less often"
+        return (
+            f"# This changes the augmentation: move {name} after any crop, or lower its {chance}."
+        )
     if library == "monai":
         return f"# Put {name} before the first random transform.\n{cache(library)}"
     return (
