@@ -12,7 +12,8 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks.harness import Row
-from repro.measure.environment import machine_summary
+from repro.measure.environment import environment
+from repro.report.pages import machine
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "performance.md"
@@ -29,7 +30,7 @@ def run(name: str, write: bool) -> None:
     title, _, method = module.__doc__.strip().partition("\n")
     lines = [
         f"## {title.rstrip('.')}\n{method}\n",
-        f"`make bench ONLY={name}` on {machine_summary()}:\n",
+        f"`make bench ONLY={name}` on {machine(environment())}:\n",
         "| Work | Ours | Peer | Result | Target | |\n|---|---|---|---|---|---|",
     ]
     print(*lines, sep="\n", flush=True)

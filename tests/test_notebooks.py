@@ -9,6 +9,7 @@ import nbformat
 import pytest
 
 from repro.records import load_result
+from repro.report.privacy import private_cells
 from tests.notebooks import repro
 
 ROOT = Path(__file__).parent.parent
@@ -46,9 +47,9 @@ def test_it_runs_at_smoke_size(path, tmp_path):
     assert len(list(folder.glob("*.png"))) == len(result.figures) > 0
     executed = nbformat.read(folder / "notebook.ipynb", 4)
     nbformat.validate(executed)
-    assert {cell.source for cell in nbformat.read(path, 4).cells} <= {
-        cell.source for cell in executed.cells
-    }
+    cells = nbformat.read(path, 4).cells
+    public = {c.source for c, hidden in zip(cells, private_cells(cells), strict=True) if not hidden}
+    assert public <= {cell.source for cell in executed.cells}
     for file in folder.iterdir():
         for private in (str(tmp_path), str(ROOT), f"/{getpass.getuser()}/"):
             assert private.encode() not in file.read_bytes(), file.name

@@ -9,7 +9,7 @@ import pytest
 from repro.errors import InputError
 from repro.inputs import lookalike
 from repro.inputs.store import generated
-from repro.inputs.synthetic_volumes import LITS_SLICES, LITS_VOLUMES, ct_pair, lits_depths
+from repro.inputs.synthetic_volumes import LITS_VOLUMES, ct_pair, lits_depths
 from repro.inputs.volumes import find_volumes
 
 
@@ -82,7 +82,7 @@ def test_synthetic_ct_has_lits_types_and_depths():
     image, label = (np.asanyarray(nib.load(p).dataobj) for p in ct_pair((48, 48, 32)).values())
     assert (image.dtype, label.dtype, set(np.unique(label))) == (np.int16, np.uint8, {0, 1, 2})
     assert image[label == 1].mean() == pytest.approx(110, abs=3)
-    assert sum(lits_depths(LITS_VOLUMES)) == pytest.approx(LITS_SLICES, rel=0.01)
+    assert sum(lits_depths(LITS_VOLUMES)) == pytest.approx(58_638, rel=0.01)
 
 
 def test_an_interrupted_write_leaves_nothing_and_a_whole_one_is_reused():

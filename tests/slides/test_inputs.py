@@ -9,7 +9,7 @@ import pytest
 import tifffile
 
 from repro.errors import InputError
-from repro.inputs.slides import describe_slides, find_slides, slide_shape, slides_like, summary
+from repro.inputs.slides import describe_slides, find_slides, shapes_like, summary
 from repro.inputs.synthetic_slides import disk_bytes, synthetic_slide
 
 from .support import noise
@@ -60,9 +60,9 @@ def test_own_slides_are_found_described_and_imitated(tmp_path):
     assert [path.name for path in paths] == ["b2.TIFF", "b10.tif"]
     assert describe_slides(paths) == "40x50:2"
     assert summary([(40, 50), (1000, 9)]) == "2 slides of up to 1,000×9 pixels"
-    assert [slide_shape(path) for path in set(slides_like("40x50:2"))] == [(40, 50)] * 2
+    assert shapes_like("40x50:2") == [(40, 50)] * 2
     with pytest.raises(InputError, match="like"):
-        slides_like("40x50")
+        shapes_like("40x50")
 
 
 def test_masks_and_broken_slides_are_refused(tmp_path):

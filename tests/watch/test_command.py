@@ -210,6 +210,7 @@ def test_a_report_is_drawn_during_the_run_and_after_a_signal(tmp_path, send, num
     result = load_result(folder)
     assert (result.status, result.failure.signal) == ("interrupted", number.name)
     assert result.trials[0].loader.total.batches > so_far >= 75
+    assert "worker-killed" not in [finding.cause for finding in result.findings]
     assert f"Stopped by {number.name}" in (folder / "report.md").read_text()
 
 

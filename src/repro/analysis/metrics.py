@@ -156,7 +156,6 @@ WAITING = Metric(
     ("lower", "higher"),
 )
 PER_SAMPLE = Metric("Per sample", per_epoch(lambda epoch: divide(epoch.duration_s, epoch.samples)))
-PER_BATCH = Metric("Per batch", per_epoch(lambda epoch: epoch.duration_s / epoch.batches))
 
 PEAK_PSS = _memory("Peak PSS", lambda memory: memory.pss_bytes)
 PEAK_UNRECLAIMABLE = _memory("Peak unreclaimable", lambda memory: memory.unreclaimable_bytes)
@@ -167,6 +166,4 @@ WORKER_USS = Metric("Worker's own", _worker_uss, units.size, ("smaller", "larger
 PEAK_RSS_SUM = _counter("Peak summed RSS", lambda sample: sample.rss_sum_bytes, units.size)
 CPU_USER = _counter("User CPU", lambda sample: sample.cpu_user_s, units.seconds)
 CPU_SYSTEM = _counter("System CPU", lambda sample: sample.cpu_system_s, units.seconds)
-DISK_READ = _counter("Read from disk", lambda sample: sample.read_bytes, units.size)
-OPEN_FILES = _counter("Open files", lambda sample: sample.open_files, units.number)
 PINNED = _counter("Pinned pool", lambda sample: sample.pinned_bytes, units.size)

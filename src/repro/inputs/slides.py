@@ -8,7 +8,6 @@ from pathlib import Path
 
 from repro.errors import InputError
 from repro.inputs.files import find_files
-from repro.inputs.synthetic_slides import synthetic_slide
 from repro.remedies.slides.level import open_level
 
 SUFFIXES = (".svs", ".tif", ".tiff", ".ndpi", ".scn", ".bif", ".btf")
@@ -53,10 +52,6 @@ def shapes_like(description: str) -> list[tuple[int, int]]:
         rows, columns, count = map(int, match.groups())
         shapes += [(rows, columns)] * count
     return shapes
-
-
-def slides_like(description: str) -> list[Path]:
-    return [synthetic_slide(shape, seed) for seed, shape in enumerate(shapes_like(description))]
 
 
 def summary(shapes: Sequence[tuple[int, int]]) -> str:

@@ -12,11 +12,15 @@ from repro.errors import InputError
 from repro.inputs.scratch import Scratch
 
 
-def data_folder() -> Path:
-    """`REPRO_DATA` if set, else `data/` in the working folder (or beside `notebooks/`)."""
+def working_folder() -> Path:
+    """The current folder, or the one above `notebooks/`, where JupyterLab starts its kernels."""
     here = Path.cwd()
-    root = here.parent if here.name == "notebooks" else here
-    return Path(os.environ.get("REPRO_DATA") or root / "data").absolute()
+    return here.parent if here.name == "notebooks" else here
+
+
+def data_folder() -> Path:
+    """`REPRO_DATA` if set, else `data/` in the working folder."""
+    return Path(os.environ.get("REPRO_DATA") or working_folder() / "data").absolute()
 
 
 @contextlib.contextmanager

@@ -12,7 +12,6 @@ from repro.inputs.store import generated
 
 COLIN27_SHAPE = (181, 217, 181)
 LITS_VOLUMES = 131
-LITS_SLICES = 58_638
 # Slices per volume in the LiTS training set: minimum, deciles, maximum.
 _LITS_DECILES = (74, 113, 147, 217, 266, 432, 541, 647, 751, 836, 987)
 

@@ -56,9 +56,3 @@ def environment() -> Environment:
         gpus=gpu.names(),
         variables={name: os.environ[name] for name in _VARIABLES if name in os.environ},
     )
-
-
-def machine_summary() -> str:
-    here = environment()
-    memory = f"{here.memory_bytes / 2**30:.0f} GiB"
-    return f"{here.cores:g} cores of {here.cpu}, {memory}, {', '.join(here.gpus) or 'no GPU'}"

@@ -2,7 +2,6 @@
 
 import contextlib
 import multiprocessing
-import signal
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -18,7 +17,7 @@ from repro.measure.collector import Collector
 from repro.measure.hangs import Hang, require_room, way_out
 from repro.measure.memory import named_segments
 from repro.measure.pipeline import Pipeline
-from repro.measure.sampler import TICK_S, Sampler
+from repro.measure.sampler import TICK_S, Sampler, signal_name
 from repro.measure.system import available_bytes
 from repro.measure.template import Template
 from repro.records import Comparison, Failure, Outcome, Trial, Variant
@@ -101,7 +100,7 @@ def _conclude(
     elif hung and not done:
         trial.outcome, trial.failure = "failed", trial.failure or Failure(kind="hang")
     elif not done:
-        killer = signal.Signals(-exit_code).name if exit_code and exit_code < 0 else None
+        killer = signal_name(-exit_code) if exit_code and exit_code < 0 else None
         trial.outcome, trial.failure = "killed", Failure(kind="process died", signal=killer)
     elif trial.failure:
         missing = trial.failure.kind in ("ImportError", "ModuleNotFoundError")

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from repro.analysis.diagnosis import diagnose
 from repro.analysis.metrics import Metric
 from repro.analysis.tables import DEFAULT_METRICS, comparison_table, outcome, typical
+from repro.inputs.store import working_folder
 from repro.measure.pipeline import Pipeline
 from repro.measure.trials import Bench
 from repro.notebook import display
@@ -56,8 +57,7 @@ class Investigation(Setting):
 
     def _run_folder(self) -> Path:
         if not self._folder:
-            root = Path.cwd().parent if Path.cwd().name == "notebooks" else Path.cwd()
-            self._folder = new_folder(root / "results", self.result.case.name)
+            self._folder = new_folder(working_folder() / "results", self.result.case.name)
         return self._folder
 
     def _save(self) -> None:
@@ -130,7 +130,10 @@ class Investigation(Setting):
 
     def _notice_failure(self, variant: Variant) -> None:
         trial = variant.trials[-1]
-        if trial.outcome == "failed" and os.environ.get(WITH_VARIABLE):
+        fault = trial.failure
+        # A hang, a death or a limit is a result in any release.
+        raised = fault and not (fault.kind == "hang" or fault.about or fault.signal)
+        if trial.outcome == "failed" and raised and os.environ.get(WITH_VARIABLE):
             trial.outcome = "not run"
         if trial.outcome in ("failed", "killed", "not run"):
             details = _bench.traceback

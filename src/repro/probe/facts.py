@@ -32,7 +32,7 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (\S+)$', re.MULTILINE)
 _STANDARD = traceback.__file__.rpartition("traceback.py")[0]
 _ABOUT = {
     "open files": r"too many open files|received 0 items of ancdata",
-    "shared memory": r"shared memory|\bshm\b|</torch_|bus error",
+    "shared memory": r"shared memory|</torch_|bus error",
     "memory": r"MemoryError|allocate memory|unable to allocate|out of memory",
     "timeout": r"DataLoader timed out",
     "worker": r"DataLoader worker \(pid|background worker",

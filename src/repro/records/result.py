@@ -44,6 +44,10 @@ class Environment(Record):
     # As the measured processes imported them.
     versions: dict[str, Text] = {}
 
+    @property
+    def usable_memory_bytes(self) -> int:
+        return self.container_memory_bytes or self.memory_bytes
+
 
 class Variant(Record):
     """One named pipeline, and a trial for each repeat."""

@@ -41,7 +41,7 @@ def safe_notebook(
     cells = []
     for cell, private in zip(notebook["cells"], private_cells(notebook["cells"]), strict=True):
         tags = cell["metadata"].get("tags", [])
-        if "papermill-error-cell-tag" in tags or (private and not synthetic):
+        if "papermill-error-cell-tag" in tags or private:
             continue
         source = "".join(cell["source"])
         if "injected-parameters" in tags:

@@ -37,7 +37,7 @@ def part(name: str, *args: object) -> str:
 
 
 def machine(here: Environment) -> str:
-    memory = units.size(here.container_memory_bytes or here.memory_bytes)
+    memory = units.size(here.usable_memory_bytes)
     return f"{here.cores:g} cores of {here.cpu}, {memory}, {', '.join(here.gpus) or 'no GPU'}"
 
 

@@ -11,8 +11,11 @@ from pathlib import Path
 from typing import Any
 
 _PACKAGE = Path(__file__).parent.parent
-_PATH = r"(?<![\w$:/.<})\]*])(?:~|\.\.?)?/(?!dev/shm|proc/|sys/)[^\s'\"`,;)/][^\s'\"`,;)]*"
-_FILE = r"(?<![^\s'\"`(=])[^\s'\"`(=]*\w\.(?:nii(?:\.gz)?|nrrd|nhdr|mh[ad]|dcm|svs|ndpi|tiff?)\b"
+_PATH = r"(?<![\w$:/.<})\]*])(?:~|\.\.?)?/(?!dev/shm|proc/|sys/)[^\s'\"`,;)/=][^\s'\"`,;)]*"
+_SUFFIX = r"nii(?:\.gz)?|nrrd|nhdr|mh[ad]|dcm|svs|ndpi|scn|bif|btf|mrxs|tiff?|np[yz]|h5|hdf5"
+_FILE = rf"(?<![^\s'\"`(=])[^\s'\"`(=]*\w\.(?:{_SUFFIX})\b"
+# Between quotes, a path ends at the quote and not at a space.
+_QUOTED = rf"(?<=['\"])(?:{_PATH}[^'\"\n]*|[^'\"\n]{{0,500}}\w\.(?:{_SUFFIX}|png|jpe?g))(?=['\"])"
 
 
 def texts(value: object) -> Iterator[str]:
@@ -49,18 +52,19 @@ def _shipped_text(path: Path) -> str:
         for cell, private in zip(cells, private_cells(cells), strict=True)
         if not private and "parameters" not in cell["metadata"].get("tags", ())
     ]
-    return json.dumps(kept, ensure_ascii=False)
+    return re.sub(f"{_QUOTED}|{_PATH}|{_FILE}", "", "\n".join(map("".join, kept)), flags=re.I)
 
 
 @cache
-def _own_text() -> str:
+def _own_code() -> str:
     code = [file.read_text("utf-8") for kind in ("*.py", "*.j2") for file in _PACKAGE.rglob(kind)]
-    return " ".join([*code, *map(_shipped_text, shipped_notebooks().glob("*.ipynb"))]).lower()
+    return " ".join(code).lower()
 
 
 @cache
 def _own_words() -> frozenset[str]:
-    return frozenset(re.findall(r"\w+", _own_text()))
+    notebooks = " ".join(map(_shipped_text, shipped_notebooks().glob("*.ipynb"))).lower()
+    return frozenset(re.findall(r"\w+", f"{_own_code()} {notebooks}"))
 
 
 class Scrubber:
@@ -97,8 +101,9 @@ class Scrubber:
         def any_of(texts: Iterable[str]) -> str:
             return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
 
+        given = rf"(?<!\w)(?:{any_of(self._whole)})[^\s'\"`,;)]*"
         return [
-            re.compile(rf"(?<!\w)(?:{any_of(self._whole)})[^\s'\"`,;)]*|{_PATH}|{_FILE}", re.I),
+            re.compile(f"{_QUOTED}|{given}|{_PATH}|{_FILE}", re.I),
             re.compile(rf"(?<![^\W_])(?:{any_of(filter(telling, self._parts))})(?![^\W_])", re.I),
         ]
 
@@ -111,4 +116,4 @@ class Scrubber:
 
 
 def _is_own(path: str) -> bool:
-    return f'"{path.lower()}' in _own_text()
+    return f'"{path.lower()}' in _own_code()

@@ -167,6 +167,7 @@ def run_notebook(
 
     scrub = Scrubber()
     scrub.hide(v for name, v in values.items() if notebook.parameters[name].is_private(v))
+    scrub.hide(p.default for p in notebook.parameters.values() if p.is_private(p.default))
     scrub.hide([notebook.path.parent])
     shown = parameters.public(notebook.parameters, values)
     scratch = Scratch("repro-run-")

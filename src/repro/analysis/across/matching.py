@@ -34,7 +34,7 @@ def machine(here: Environment) -> dict[str, str]:
         "CPU": here.cpu,
         "Cores": f"{here.cores:g}",
         # The total moves by a few megabytes from one boot to the next.
-        "Memory": f"{(here.container_memory_bytes or here.memory_bytes) / units.GIB:.0f} GiB",
+        "Memory": f"{here.usable_memory_bytes / units.GIB:.0f} GiB",
         "GPUs": ", ".join(here.gpus) or "none",
         "System": here.system,
     }

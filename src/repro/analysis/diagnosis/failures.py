@@ -26,7 +26,7 @@ def _memory_before(trial: Trial, environment: Environment, pid: int | None, end_
     if readings := [one for one in trial.memory if one.t_s <= last.t_s + 0.5]:
         facts.append(f"all processes held {units.size(readings[-1].unreclaimable_bytes)}")
     if last.available_bytes is not None:
-        total = environment.container_memory_bytes or environment.memory_bytes
+        total = environment.usable_memory_bytes
         facts.append(f"{units.size(last.available_bytes)} of {units.size(total)} was available")
     kills = (trial.samples[-1].kernel or {}).get("oom_kill")
     killer = " The kernel's out-of-memory killer struck during the run." if kills else ""
@@ -37,7 +37,8 @@ def worker_killed(trial: Trial, environment: Environment) -> Finding | None:
     """Workers that end with their epoch, or that their loader ends, carry no signal."""
     failure = trial.failure
     dead = [one for one in trial.processes if one.role == "worker" and one.signal]
-    reported = failure and failure.kind != "process died" and (failure.signal or failure.about)
+    # Those two kinds carry the trainer's own signal.
+    reported = failure and failure.kind not in ("process died", "stopped")
     if dead:
         first = min(dead, key=lambda one: one.end_s or trial.duration_s)
         pid, signal, end_s = first.pid, first.signal, first.end_s or trial.duration_s

@@ -55,7 +55,7 @@ def shared_memory_limit(trial: Trial, environment: Environment) -> Finding | Non
     evidence = f"/dev/shm held up to {units.size(peak)} of its {units.size(limit)}."
     evidence += " The run failed for want of shared memory." * failed
     if growth:
-        room = min(filter(None, (limit - growth.last, room_bytes(trial))), default=0)
+        room = min(limit - growth.last, room_bytes(trial) or limit)
         return Finding(
             cause="shared-memory-limit",
             culprit=process_name(trial, trial.loader.pid) if trial.loader else "",

@@ -186,7 +186,7 @@ def memory_pressure(trial: Trial, environment: Environment) -> Finding | None:
         return None
     compaction = set(risen) == {"compact_stall"}
     counts = ", ".join(f"{name} by {units.number(round(count))}" for name, count in risen.items())
-    total = environment.container_memory_bytes or environment.memory_bytes
+    total = environment.usable_memory_bytes
     return Finding(
         cause="memory-pressure",
         culprit="compaction" if compaction else "swap" if "pswpin" in risen else "reclaim",

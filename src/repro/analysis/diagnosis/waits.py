@@ -161,6 +161,8 @@ def wait_findings(costs: Costs) -> list[Finding]:
         first.evidence += f" Other programs kept {costs.foreign_cores:.1f} cores busy."
     if costs.fetches and first.cause != "too-few-workers":
         helps = any(one.cause == "too-few-workers" for one in found)
+        # A straggler's finding has displaced the others.
+        helps = helps or (first.cause == "straggler" and bool(workers.too_few_workers(costs)))
         cores = counted(costs.cores, "core")
         first.advice += f" More workers {'also help' if helps else 'will not help'} on {cores}."
     return found
