@@ -137,3 +137,10 @@ def test_a_temporary_caught_in_uss_alone_is_no_copy():
     record = trial(memory=lambda t: {"uss_bytes": {WORKER: 500 * MIB}})
     record.loaders[0].fetches[5].allocated_bytes = 480 * MIB
     assert causes(record) == []
+
+
+def test_a_heap_that_fragments_under_large_temporaries_is_no_leak():
+    record = trial(worker=private(lambda t: 10 * t))
+    assert causes(record) == ["memory-leak"]
+    record.loaders[0].fetches[4].allocated_bytes = 90 * MIB
+    assert causes(record) == []

@@ -40,6 +40,9 @@ def _leak(trial: Trial, process: Process) -> Growth | None:
         start_s = max(start_s, points[0][0] + (points[-1][0] - points[0][0]) / 5)
     growth = curves.steady_growth(curves.within(points, (start_s, end_s)))
     largest = max((loader.batch_bytes or 0 for loader in trial.loaders), default=0)
+    # A heap that large temporaries pass through fragments to a few times their size.
+    fetches = (one for loader in trial.loaders for one in loader.fetches if one.pid == process.pid)
+    largest = max([largest, *(fetch.allocated_bytes or 0 for fetch in fetches if not fetch.first)])
     if not growth or growth.rise < max(LEAST_BYTES, 4 * largest):
         return None
     harmless = growth.rise < growth.last / 20 and growth.until_s(room_bytes(trial)) > _DAY_S

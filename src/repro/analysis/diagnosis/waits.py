@@ -132,7 +132,7 @@ def _causes(costs: Costs, parts: list[spots.Part]) -> list[Finding]:
 
 
 def _when(costs: Costs, cause: str) -> str:
-    if cause in _WHEN:
+    if cause in _WHEN and not (cause == "queue-refill" and costs.edges_s > costs.wait_s / 2):
         return _WHEN[cause]
     if costs.epoch.batches > 2 and costs.epoch.first_wait_s - costs.once_s > costs.wait_s / 2:
         return _WHEN["worker-startup"]
