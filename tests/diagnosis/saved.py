@@ -4,6 +4,8 @@ import gzip
 import sys
 from pathlib import Path
 
+import pytest
+
 from benchmarks.bench_diagnosis import BOARD, watched
 from repro.records import Result
 
@@ -11,7 +13,10 @@ RECORDS = Path(__file__).with_name("records")
 
 
 def load(run):
-    return Result.model_validate_json(gzip.decompress((RECORDS / f"{run}.json.gz").read_bytes()))
+    path = RECORDS / f"{run}.json.gz"
+    if not path.exists():
+        pytest.skip(f"no record of {run} has been saved yet")
+    return Result.model_validate_json(gzip.decompress(path.read_bytes()))
 
 
 if __name__ == "__main__":
