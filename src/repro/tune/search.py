@@ -155,7 +155,9 @@ class Search:
         """Measure the user's own setting, the smallest near the best, and a rival, in turns."""
         smallest, times_s = self.near_best(self.screened)[:1], self._times_s(self.screened)
         # The rival is the best of the larger ones, so that one lucky trial can't win unopposed.
+        # Workers matter most, so it has more of them if any does.
         larger = [setting for setting in times_s if [setting] > smallest]
+        larger = [one for one in larger if smallest and one.workers > smallest[0].workers] or larger
         finalists = [self.own, *smallest, min(larger, key=times_s.__getitem__, default=None)]
         for repeat in range(self.repeats):
             due = [one for one in dict.fromkeys(finalists) if one and one not in self.rejected]
