@@ -151,14 +151,22 @@ class Search:
         if near := self.near_best(self.screened):
             bisect(-1, near[0].workers, lambda one: one in self.near_best(self.screened))
 
+    def _rival(self, chosen: LoaderSetting) -> LoaderSetting | None:
+        """A larger setting, so that one lucky trial can't win unopposed."""
+        more = min(2 * chosen.workers, self.most_workers, self.survey.length or self.most_workers)
+        # A lucky trial also ends the doubling, and then no more workers have been tried.
+        topmost = all(one.workers <= chosen.workers for one in self.screened)
+        if topmost and more > chosen.workers and "workers" not in self.survey.fixed:
+            rival = chosen.but(workers=more)
+            self._cost_s[rival] = self._cost_s[chosen]
+            return rival
+        times_s = self._times_s(self.screened)
+        return min((one for one in times_s if one > chosen), key=times_s.__getitem__, default=None)
+
     def confirm(self, measure: Measure) -> None:
         """Measure the user's own setting, the smallest near the best, and a rival, in turns."""
-        smallest, times_s = self.near_best(self.screened)[:1], self._times_s(self.screened)
-        # The rival is the best of the larger ones, so that one lucky trial can't win unopposed.
-        # Workers matter most, so it has more of them if any does.
-        larger = [setting for setting in times_s if [setting] > smallest]
-        larger = [one for one in larger if smallest and one.workers > smallest[0].workers] or larger
-        finalists = [self.own, *smallest, min(larger, key=times_s.__getitem__, default=None)]
+        smallest = next(iter(self.near_best(self.screened)), None)
+        finalists = [self.own, smallest, smallest and self._rival(smallest)]
         for repeat in range(self.repeats):
             due = [one for one in dict.fromkeys(finalists) if one and one not in self.rejected]
             if sum(self._cost_s[setting] for setting in due) > self._left_s():
