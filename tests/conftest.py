@@ -4,9 +4,13 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws from the constants in whichever of our modules are imported, so a test would
+# get other examples alone than in the whole suite.
+providers.is_local_module_file = lambda path: False
 
 
 @pytest.fixture(scope="session")
