@@ -11,6 +11,7 @@ from repro.records import Panel, Series, Trial, Variant
 
 _TIME = "Time since start (s)"
 STEP, WAIT, LOAD = "training step", "waiting for a batch", "making a batch"
+_DATASET, _TRANSFER = "the data set itself", ("send to trainer", "receive from worker")
 FIRST_WAIT = "waiting for the first batch"
 
 
@@ -63,7 +64,7 @@ def epoch_split(variants: Iterable[Variant]) -> Panel:
     return stacked(middle, parts, "Epoch time (s)")
 
 
-def stage_split(variants: Iterable[Variant], most: int = 6) -> Panel:
+def stage_split(variants: Iterable[Variant], most: int = 7) -> Panel:
     """The loader's time for one sample, by stage, wherever each ran."""
     variants = list(variants)
 
@@ -73,6 +74,11 @@ def stage_split(variants: Iterable[Variant], most: int = 6) -> Panel:
         for loader in trial.loaders if samples else ():
             for name, stage in loader.stages.items():
                 found[name] = found.get(name, 0) + stage.wall_s / samples
+            # What the data set does between its transforms, such as copying a cached item.
+            staged_s = sum(s.wall_s for name, s in loader.stages.items() if name not in _TRANSFER)
+            found[_DATASET] = (
+                found.get(_DATASET, 0) + max(0, loader.fetched.wall_s - staged_s) / samples
+            )
         return found
 
     weights: dict[str, float] = {}

@@ -19,7 +19,6 @@ from repro.records import Figure, Panel, Series
 
 # Okabe and Ito's palette, then two of Paul Tol's: all told apart by colour-blind readers.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#332288", "#999999")
-# For a lone series of bars, where a row that is a line elsewhere takes that line's colour.
 _NEUTRAL = "#6f8799"
 _FIXED = {
     charts.STEP: PALETTE[0],
@@ -103,6 +102,14 @@ def _areas(axes: Axes, panel: Panel, colour: Mapping[str, str]) -> None:
     )
 
 
+def _bar_colours(series: Series, panel: Panel, colour: Mapping[str, str]) -> str | list[str]:
+    if len(panel.series) > 1:
+        return colour[series.name]
+    # Rows keep the colours that they have as lines, unless a few would then stand out.
+    known = all(name in colour for name in series.labels)
+    return [colour[name] for name in series.labels] if known else _NEUTRAL
+
+
 def _bars(axes: Axes, panel: Panel, colour: Mapping[str, str]) -> None:
     rows = _rows(panel)
     totals, ends = np.zeros(len(rows)), np.zeros(len(rows))
@@ -116,9 +123,7 @@ def _bars(axes: Axes, panel: Panel, colour: Mapping[str, str]) -> None:
             height=0.68,
             xerr=_range(series),
             label=series.name,
-            color=[colour.get(name, _NEUTRAL) for name in series.labels]
-            if len(panel.series) == 1
-            else colour[series.name],
+            color=_bar_colours(series, panel, colour),
             hatch="//" if series.dashed else None,
         )
         known[at] |= ~np.isnan(lengths)

@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 
 from repro.errors import InputError
-from repro.records import load_result
+from repro.records import Result, load_result
 from repro.report import pages, text
 from repro.report.folder import figure_file, write_run
 
@@ -20,6 +20,15 @@ _INTRODUCTION = """# Findings
 Each section is generated from a reference run, and links to its full report with figures, the
 rerun command and the machine. `make reference` reruns the notebooks and writes this page again.
 """
+
+
+def _lighten(result: Result) -> None:
+    """Leave out the megabytes of detail that no table, figure or comparison of runs reads."""
+    for trial in result.trials:
+        for sample in trial.samples:
+            sample.each = {}
+        for loader in trial.loaders:
+            loader.fetches, loader.slowest = [], []
 
 
 def keep(run: Path, name: str | None = None) -> None:
@@ -33,6 +42,7 @@ def keep(run: Path, name: str | None = None) -> None:
     extras = {f.relative_to(run): f.read_bytes() for pattern in _KEPT for f in run.glob(pattern)}
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
+    _lighten(result)
     write_run(folder, result)
     # GitHub shows no HTML, and `repro report` draws it again.
     (folder / "report.html").unlink()
