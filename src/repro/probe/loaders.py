@@ -56,11 +56,27 @@ def _samples(batch: Any) -> int:
     return int(next((shape[0] for array in arrays(batch) for shape in [array.shape] if shape), 1))
 
 
+def _count_tensors(batch: Any, tensor: type) -> int:
+    """With those in a tensor's attributes, where MONAI keeps dozens. A long list is cut short."""
+    seen, waiting, count = set(), [batch], 0
+    while waiting and len(seen) < 20_000:
+        item = waiting.pop()
+        if id(item) not in seen:
+            seen.add(id(item))
+            if isinstance(item, tensor):
+                count, item = count + 1, vars(item)
+            if isinstance(item, (dict, list, tuple)):
+                inside = dict.values(item) if isinstance(item, dict) else item
+                waiting.extend(itertools.islice(inside, 2000))
+    return count
+
+
 @harmless
 def _first_batch(batch: Any) -> dict[str, Any]:
     torch = sys.modules.get("torch")
     return {
         "batch_bytes": sum(int(getattr(array, "nbytes", 0)) for array in arrays(batch)),
+        "batch_tensors": torch and _count_tensors(batch, torch.Tensor),
         "grad_enabled": torch and torch.is_grad_enabled(),
     }
 

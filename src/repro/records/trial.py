@@ -118,6 +118,7 @@ class Loader(Record):
     pin_memory: bool | None = None
     start_method: Text | None = None
     batch_bytes: int | None = None
+    batch_tensors: int | None = None
     epochs: list[Epoch] = []
     batches: list[Batch] = []
     fetches: list[Fetch] = []
