@@ -244,3 +244,13 @@ def test_thinning_keeps_order_the_ends_and_the_peak(values, times):
     assert len(kept) <= 16 and kept == sorted(set(kept))
     assert kept[0] == items[0] and kept[-4:] == items[-4:]
     assert max(value for _, value in kept) == max(values)
+
+
+def test_tensors_are_counted_in_metadata_too_and_once_each():
+    import torch
+
+    from repro.probe.loaders import _first_batch
+
+    image, field = torch.zeros(2), torch.zeros(1)
+    image.meta = {"dim": field, "operations": [{"size": torch.zeros(3)}]}
+    assert _first_batch({"image": image, "again": (field, "text")})["batch_tensors"] == 3

@@ -158,3 +158,13 @@ def test_receiving_many_tensors_is_transfer_however_long_the_making():
     unpacking.stages["receive from worker"] = Stage(calls=200, wall_s=200 * 0.1)
     found = diagnose(trial(unpacking), machine(cores=2))
     assert {finding.cause for finding in found} == {"slow-transform", "batch-transfer"}
+
+
+def test_the_first_workers_are_charged_for_handing_over_each_tensor():
+    def predicted_s(tensors):
+        alone = slow(0.2, step_s=0.1, workers=0).model_copy(update={"batch_tensors": tensors})
+        findings = diagnose(trial(alone), machine(cores=8))
+        [finding] = [one for one in findings if one.cause == "too-few-workers"]
+        return finding.predicted_epoch_s / alone.epochs[-1].batches
+
+    assert predicted_s(150) - predicted_s(50) == pytest.approx(0.04, rel=0.1)

@@ -15,6 +15,9 @@ SEND, RECEIVE, COLLATE = "send to trainer", "receive from worker", "collate"
 SLOWEST_COPY_BYTES_PER_S = 50e6
 # Typical of a copy into new shared memory, and of receiving a few tensors.
 _FRESH_COPY_BYTES_PER_S, _RECEIVE_S = 1e9, 0.001
+# What each tensor from a worker costs the trainer, which fetches its descriptor over a socket.
+# Measured on MONAI batches on one machine, and used only where there is no worker to measure.
+_HAND_OVER_S = 4e-4
 _SIMULATED_BATCHES = 256
 
 
@@ -224,7 +227,7 @@ class Costs:
             # PyTorch gives a worker one thread, and batches then have to be handed over.
             fetch_s, cores_each = fetch_s * max(1, cores_each), min(1, cores_each)
             fetch_s += (self.loader.batch_bytes or 0) / _FRESH_COPY_BYTES_PER_S
-            receive_s = _RECEIVE_S
+            receive_s = max(_RECEIVE_S, _HAND_OVER_S * (self.loader.batch_tensors or 0))
 
         def play(batches: int) -> float:
             return predict_epoch_s(

@@ -5,7 +5,7 @@ import math
 from repro.analysis import units
 from repro.analysis.diagnosis import fixes
 from repro.analysis.diagnosis.costs import Costs
-from repro.analysis.diagnosis.naming import counted, library_of, loader_name
+from repro.analysis.diagnosis.naming import counted, loader_name
 from repro.records import Finding
 
 # The smallest count of workers within this factor of the best is the one to recommend.
@@ -33,15 +33,13 @@ def too_few_workers(costs: Costs) -> Finding | None:
     saved_s = min(costs.predict_s(startup_s=0), costs.epoch_s) - epoch_s
     if count == costs.workers or saved_s < costs.epoch_s / 8 or saved_s < costs.wait_s / 5:
         return None
-    metadata = not costs.workers and library_of(costs.trial, costs.maker) == "monai"
     return Finding(
         cause="too-few-workers",
         culprit=loader_name(costs.maker),
         evidence=f"With {counted(costs.workers, 'worker')}, the training keeps "
         f"{costs.own_cores:.1f} of {counted(costs.environment.cores, 'core')} busy. A batch takes "
         f"{units.seconds(costs.fetch_s)} to make, and a step {units.seconds(costs.step_s)}.",
-        advice=f"Use {counted(count, 'worker')}, kept between epochs."
-        + " Sending MONAI's metadata from workers can add to the predicted time." * metadata,
+        advice=f"Use {counted(count, 'worker')}, kept between epochs.",
         cost_s=saved_s,
         predicted_epoch_s=epoch_s,
         fix=fixes.workers(costs.maker, count),
