@@ -1,6 +1,7 @@
 """Naming the cause.
 
-Each script in `benchmarks/scoreboard/` runs unmodified under `repro watch`, three passes in a row.
+Each script in `benchmarks/scoreboard/` runs unmodified under `repro watch`. A pass takes about 8
+minutes, and there are three in a row unless the variable `PASSES` says otherwise.
 A faulty script has one planted cause, and its twin is the same script with the fix. A false alarm
 is any finding for a twin or a healthy script. In most scripts a sleep stands in for the GPU step.
 The rules were developed on these scripts, so expect less on others. `memory-pressure` and
@@ -8,6 +9,7 @@ The rules were developed on these scripts, so expect less on others. `memory-pre
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -22,7 +24,7 @@ from repro.analysis.diagnosis import diagnose
 from repro.records import Finding, Result, load_result
 
 SCRIPTS = Path(__file__).with_name("scoreboard")
-PASSES, TOLERANCE = 3, 0.15
+PASSES, TOLERANCE = int(os.environ.get("PASSES", "3")), 0.15
 
 
 @dataclass(frozen=True)

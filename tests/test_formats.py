@@ -37,4 +37,4 @@ def test_a_saved_result_loses_nothing_and_is_drawn_again(path, tmp_path):
     code, output = repro("report", tmp_path)
     assert code == 0, output
     assert len(list(tmp_path.glob("*.png"))) == len(result.figures) > 0
-    assert "**Cause:**" in (tmp_path / "report.md").read_text()
+    assert f"**{next(iter(result.summary))}:**" in (tmp_path / "report.md").read_text()

@@ -1,10 +1,8 @@
-"""Records of the scoreboard's scripts. Renew them with `python -m tests.diagnosis.saved FOLDER`."""
+"""Scoreboard records. Renew them with `python -m tests.diagnosis.saved FOLDER [SCRIPT]...`."""
 
 import gzip
 import sys
 from pathlib import Path
-
-import pytest
 
 from benchmarks.bench_diagnosis import BOARD, watched
 from repro.records import Result
@@ -13,15 +11,13 @@ RECORDS = Path(__file__).with_name("records")
 
 
 def load(run):
-    path = RECORDS / f"{run}.json.gz"
-    if not path.exists():
-        pytest.skip(f"no record of {run} has been saved yet")
-    return Result.model_validate_json(gzip.decompress(path.read_bytes()))
+    return Result.model_validate_json(gzip.decompress((RECORDS / f"{run}.json.gz").read_bytes()))
 
 
 if __name__ == "__main__":
     RECORDS.mkdir(exist_ok=True)
-    for run in (run for script in BOARD for run in script.runs):
+    chosen = [script for script in BOARD if script.name in sys.argv[2:]] or BOARD
+    for run in (run for script in chosen for run in script.runs):
         result = watched(run, Path(sys.argv[1]))
         text = result.model_dump_json(
             include={"case", "started", "environment", "comparisons"}, exclude_defaults=True
