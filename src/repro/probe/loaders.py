@@ -59,7 +59,8 @@ def _samples(batch: Any) -> int:
 
 def _count_tensors(batch: Any, tensor: type) -> int:
     """With those in a tensor's attributes, where MONAI keeps dozens. A long list is cut short."""
-    seen, waiting, count = set(), [batch], 0
+    seen: set[int] = set()
+    waiting, count = [batch], 0
     while waiting and len(seen) < 20_000:
         item = waiting.pop()
         if id(item) not in seen:
