@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
 from repro.analysis import metrics, units
+from repro.analysis.diagnosis.costs import RECEIVE, SEND
 from repro.analysis.metrics import Metric
 from repro.analysis.tables import typical
 from repro.records import Panel, Series, Trial, Variant
 
 _TIME = "Time since start (s)"
 STEP, WAIT, LOAD = "training step", "waiting for a batch", "making a batch"
-_DATASET, _TRANSFER = "the data set itself", ("send to trainer", "receive from worker")
+_DATASET, _TRANSFER = "the data set itself", (SEND, RECEIVE)
 FIRST_WAIT = "waiting for the first batch"
 
 
