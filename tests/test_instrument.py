@@ -1,5 +1,6 @@
 """The instrument, on pipelines whose true answers are planted."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -103,6 +104,18 @@ def test_an_allocation_shared_between_workers_is_counted_once(bench, kind):
     small, large = (finished(bench, lambda n=n: build(n), Sleep(0.4)) for n in (1, 801))
     assert growth(large) - growth(small) == pytest.approx(800 * MIB, rel=0.05)
     assert max(sample.rss_sum_bytes for sample in large.samples) > 3 * 800 * MIB
+
+
+def test_writing_to_imported_objects_costs_nothing_as_in_a_script(bench):
+    def batches():
+        gc.collect()  # It writes to every object that the template made.
+        yield 0
+
+    trial = finished(bench, batches, Sleep(0.3))
+    [template] = [process.pid for process in trial.processes if process.role == "template"]
+    copied_bytes = trial.memory[-1].uss_bytes[template] - trial.memory[0].uss_bytes[template]
+    assert copied_bytes > 30 * MIB
+    assert trial.memory[-1].private_bytes - trial.memory[0].private_bytes < copied_bytes / 5
 
 
 def test_a_peak_that_lasts_a_second_is_caught(bench):

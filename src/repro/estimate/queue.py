@@ -4,6 +4,7 @@ What a worker needs for one subject depends on the reader and the transform, so 
 one worker. The rest follows from how the queue, `DataLoader` and glibc's allocator behave.
 """
 
+import gc
 import math
 import multiprocessing
 import sys
@@ -172,6 +173,8 @@ def _measure(dataset: Any, sampler: Any, loads: int) -> SubjectCost:
         num_workers=1,
         persistent_workers=True,
         multiprocessing_context="fork",
+        # Or a full collection, should one fall among these few loads, would count as theirs.
+        worker_init_fn=lambda _: gc.freeze(),
         # Its own, so that an estimate does not change a seeded run.
         generator=torch.Generator(),
     )

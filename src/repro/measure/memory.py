@@ -48,12 +48,16 @@ def read_uss(pid: int) -> int | None:
     return _uss(own) if (own := _rollup(pid)) else None
 
 
-def read_memory(pids: Collection[int], t_s: float) -> Memory | None:
+def read_memory(pids: Collection[int], t_s: float, template: int | None = None) -> Memory | None:
+    """`template` is one of `pids`, from which the rest were forked."""
     total: Counter[str] = Counter()
     uss = {}
     for pid in pids:
         if own := _rollup(pid):
             total.update(own)
+            if pid == template:
+                # The originals of pages that the trial has written to. A script has no such copy.
+                total["Pss"] -= min(own["Private_Dirty"], own["Anonymous"])
             uss[pid] = _uss(own)
     if not uss:
         return None

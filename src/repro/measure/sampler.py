@@ -94,7 +94,7 @@ class Sampler:
         # Between vfork and exec a child is its parent's memory under another pid.
         distinct = {(c.virtual_bytes, c.rss_bytes): pid for pid, c in self.counters.items()}
         twins = len(distinct) < len(self.counters) and self._has_newborn()
-        memory = read_memory([*self._template, *self.tree.members], self.now_s())
+        memory = read_memory([*self._template, *self.tree.members], self.now_s(), *self._template)
         # Shares change when a process comes or goes, so such a reading would not add up.
         if not self._follow_processes() and memory and not twins:
             self.memory.append(memory)
