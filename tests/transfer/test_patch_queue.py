@@ -1,7 +1,10 @@
 import multiprocessing
+import os
 import pickle
+import platform
 import random
 import re
+import sys
 import time
 import tracemalloc
 from collections import Counter
@@ -15,8 +18,11 @@ from hypothesis import strategies as st
 from torch.utils.data import Subset
 
 from repro.remedies import PatchQueue
-from repro.remedies.patch_queue.loading import cat
-from repro.remedies.patch_queue.plan import share
+from repro.remedies.patch_queue.budget import Budget
+from repro.remedies.patch_queue.crew import Worker
+from repro.remedies.patch_queue.cutting import Cutter
+from repro.remedies.patch_queue.plan import Job, share
+from repro.remedies.patch_queue.storage import Store, Stored
 
 from .support import PATCH_BYTES, SIDE, patch_queue, shared_buffers, signature, subject
 
@@ -67,14 +73,6 @@ def test_real_scans_of_different_types_and_orientations(samples, sampler):
         assert_cut_from(patch, subjects[patch.number])
 
 
-@given(st.permutations(range(4)), st.lists(st.integers(1, 5), min_size=4, max_size=4))
-def test_the_quicker_loading_is_torch_cat(order, shape):
-    volume = torch.rand(shape).permute(order)
-    assert torch.equal(cat([volume]), volume)
-    assert cat([volume]).data_ptr() != volume.data_ptr()
-    assert torch.equal(cat([volume, volume]), torch.cat([volume, volume]))
-
-
 def draw_from_all(subject):
     time.sleep(random.SystemRandom().random() / 50)
     subject["draws"] = (torch.rand(()).item(), np.random.rand(), random.random())
@@ -94,6 +92,70 @@ def test_seeded_runs_repeat_however_quick_the_workers_are(options):
     first = run(0)
     assert run(0) == first != run(1)
     assert [len(set(draws)) for draws in zip(*first[1], strict=True)] == [12] * 3
+
+
+def slow_storage(subject):
+    started = time.monotonic()
+    time.sleep(1)
+    subject["loaded"] = (started, time.monotonic(), os.getpid())
+    subject.update_attributes()
+    return subject
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere every worker loads")
+def test_workers_beyond_the_cores_load_only_when_a_core_is_idle(monkeypatch):
+    def epoch():
+        torch.manual_seed(0)
+        return list(patch_queue(8, slow_storage, num_workers=8))
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0})
+    waiting = epoch()
+    starts, ends, _ = zip(*(patch.loaded for patch in waiting), strict=True)
+    assert max(sum(a <= t < b for a, b in {*zip(starts, ends, strict=True)}) for t in starts) > 4
+
+    monkeypatch.setattr(Worker, "computing", True)
+    computing = epoch()
+    assert len({patch.loaded[2] for patch in computing}) == 2
+    assert signature(computing) == signature(waiting)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_worker_is_seen_to_compute_and_to_rest():
+    def spin(subject):
+        until = time.monotonic() + 1
+        while time.monotonic() < until:
+            pass
+        return subject
+
+    def soon(computing):
+        return any(time.sleep(0.01) or worker.computing == computing for _ in range(3000))
+
+    queue = patch_queue(transform=spin)
+    worker = Worker(Cutter(queue.subjects_dataset, queue.sampler, Budget(10**8, 1)), "fork")
+    worker.start(Job(0, 1, 0))
+    assert soon(computing=True)
+    assert next(worker.messages).ends_subject
+    assert soon(computing=False)
+    worker.messages.close()
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the advice is given through glibc")
+def test_spare_memory_is_hidden_from_new_workers_and_from_no_other_fork():
+    def seen_by_a_fork(array):
+        if not (pid := os.fork()):
+            os._exit(int(array[2**16 : -(2**16)].max()))
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+    store, patch = Store(), Stored(b"", [np.full(2**21, 7, np.uint8)])
+    held = store.copy(patch, spare_bytes=2**30).parts[0]
+    store.copy(patch, spare_bytes=2**30)
+    [spare] = store._spare
+    with store.hidden_from_forks():
+        assert (seen_by_a_fork(held), seen_by_a_fork(spare)) == (7, 0)
+    store.rest()
+    again = store.copy(patch, spare_bytes=2**30).parts[0]
+    assert np.shares_memory(again, spare)
+    assert seen_by_a_fork(again) == 7
 
 
 def test_the_callers_random_numbers_are_left_alone():

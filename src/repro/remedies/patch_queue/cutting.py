@@ -31,7 +31,7 @@ class Message(NamedTuple):
 
 
 class Cutter(Dataset[Message | None]):
-    """Indexed by orders: a list of jobs starts an epoch, and None asks for the next message."""
+    """Indexed by orders: a job starts a subject, and None asks for the next message."""
 
     def __init__(self, dataset: Any, sampler: Any, budget: Budget) -> None:
         self.dataset = dataset
@@ -40,28 +40,28 @@ class Cutter(Dataset[Message | None]):
         self._pool = Pool()
         self._messages: Iterator[Message | None] = iter(())
 
-    def __getitem__(self, jobs: list[Job] | None) -> Message | None:
-        if jobs is not None:
-            self._messages = self._send(jobs)
+    def __getitem__(self, job: Job | None) -> Message | None:
+        if job is not None:
+            self._messages = self._send(job)
         return next(self._messages, None)
 
-    def _send(self, jobs: list[Job]) -> Iterator[Message | None]:
-        for job in jobs:
-            cuts: list[Cut] = []
-            parts: list[Part] = []
-            filled_bytes = 0
-            for left, cut in self._cut(job, parts):
-                cuts.append(cut)
-                size_bytes = len(cut.skeleton) + cut.voxel_bytes
-                filled_bytes += size_bytes
-                if not left or filled_bytes + size_bytes > self.budget.message_bytes:
-                    ticket = self._pool.send(parts)
-                    parts.clear()
-                    yield Message(cuts, ticket, ends_subject=not left)
+    def _send(self, job: Job) -> Iterator[Message | None]:
+        cuts: list[Cut] = []
+        parts: list[Part] = []
+        filled_bytes = 0
+        for left, cut in self._cut(job, parts):
+            cuts.append(cut)
+            size_bytes = len(cut.skeleton) + cut.voxel_bytes
+            filled_bytes += size_bytes
+            if not left or filled_bytes + size_bytes > self.budget.message_bytes:
+                ticket = self._pool.send(parts)
+                parts.clear()
+                yield Message(cuts, ticket, ends_subject=not left)
+                cuts, filled_bytes = [], 0
+                if left:
                     # DataLoader asks for the next item as soon as this one arrives. An empty
                     # one holds the worker back until its buffer is free, so one buffer does.
                     yield None
-                    cuts, filled_bytes = [], 0
 
     def in_this_process(self, jobs: list[Job]) -> Iterator[Stored]:
         """Yield each patch, leaving the caller's random numbers alone."""

@@ -15,7 +15,7 @@ from .crew import Crew
 from .cutting import Cutter
 from .plan import Job, listed_subjects, rank_and_world, share, share_length
 from .refill import Refill
-from .storage import Stored
+from .storage import Store, Stored
 
 
 class PatchQueue(IterableDataset[tio.Subject]):
@@ -34,7 +34,7 @@ class PatchQueue(IterableDataset[tio.Subject]):
         num_workers: Processes that load, transform and cut. With 0 the caller does, and waits.
         shuffle_subjects: With False, subjects are loaded in the data set's order.
         shuffle_patches: With False, a subject's patches come out together.
-        persistent_workers: Keep the workers and their memory after a whole epoch, which makes
+        persistent_workers: Keep the workers after a whole epoch, which makes
             short epochs faster. They then miss later changes to the data set or its transform.
         multiprocessing_context: How workers start, as in `DataLoader`.
     """
@@ -88,7 +88,7 @@ class PatchQueue(IterableDataset[tio.Subject]):
         self._epoch = _whole("epoch", epoch, least=0)
 
     def close(self) -> None:
-        """End persistent workers and free their memory now. The next epoch starts new ones."""
+        """Free what is kept between epochs: the patches' memory, and persistent workers."""
         crew, self._idle_crew = self._idle_crew, None
         if crew:
             crew.end()
@@ -148,7 +148,8 @@ class PatchQueue(IterableDataset[tio.Subject]):
         crew, self._idle_crew = self._idle_crew, None
         if crew is None or not crew.can_serve(budget):
             count = min(self.num_workers, len(jobs))
-            crew = Crew(cutter, count, self.multiprocessing_context, self.persistent_workers)
+            store = crew.store if crew else Store()
+            crew = Crew(cutter, count, self.multiprocessing_context, self.persistent_workers, store)
         return Refill(crew, jobs, interleave=self.shuffle_patches)
 
     def _check_tight_budget(self, subject: Any) -> None:

@@ -8,6 +8,7 @@ import traceback
 from collections import deque
 
 from .crew import Crew, Worker
+from .line import Line
 from .plan import Job
 from .storage import Stored
 
@@ -48,10 +49,12 @@ class Refill:
             self._changed.notify()
 
     def finish(self) -> Crew | None:
-        """After the last patch is taken, hand back the workers if they are still there."""
+        """After the last patch is taken, hand back the memory, and the workers if they persist."""
         self._thread.join()
         crew, self._crew = self._crew, None
-        return crew if crew and crew.persistent else None
+        if crew:
+            crew.store.rest()
+        return crew
 
     def close(self) -> None:
         """Abandon the epoch, unless it has finished."""
@@ -71,23 +74,20 @@ class Refill:
         self._errors.clear()
 
     def _run(self, crew: Crew, jobs: list[Job], cutting: int) -> None:
-        """The first `cutting` workers in line take turns, while the rest load their subjects."""
         try:
-            line = deque(crew.start_epoch(jobs))
-            while line:
-                worker = line.popleft()
-                if not self._receive(crew, worker):
-                    line.insert(cutting - 1, worker)
-                elif worker.subjects_left:
-                    line.append(worker)
+            line = Line(crew.workers, jobs, cutting)
+            while worker := line.next_to_send():
+                line.served(finished=self._receive(crew, worker))
         except BaseException as error:
             traceback.clear_frames(error.__traceback__)  # They hold shared buffers.
             with self._changed:
                 self._errors.append(error)
                 self._changed.notify()
             crew.end()
-        if self._closed or not crew.persistent:
+        if self._closed:
             crew.end()
+        elif not crew.persistent:
+            crew.end_workers()
 
     def _receive(self, crew: Crew, worker: Worker) -> bool:
         """Queue one message's patches, and return whether they end a subject."""
@@ -97,8 +97,8 @@ class Refill:
             crew.budget.check(cut.voxel_bytes)
             self._store(crew, Stored(cut.skeleton, list(itertools.islice(parts, cut.parts))))
         del parts
-        next(worker.messages)  # The buffer is free again, so let the worker go on.
-        worker.subjects_left -= message.ends_subject
+        if not message.ends_subject:
+            next(worker.messages)  # The buffer is free again, so let the worker go on.
         return bool(message.ends_subject)
 
     def _store(self, crew: Crew, lent: Stored) -> None:

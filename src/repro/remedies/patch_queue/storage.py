@@ -3,15 +3,18 @@
 There the user can keep a patch for ever without holding up a worker, and /dev/shm stays small.
 """
 
+import contextlib
 import itertools
 import weakref
 from collections import deque
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..transport.buffers import Lease, padded
 from ..transport.parts import Bytes, join
+from . import allocator
 
 
 class Stored(NamedTuple):
@@ -33,6 +36,20 @@ class Store:
 
     def __init__(self) -> None:
         self._spare: deque[Bytes] = deque()
+
+    def rest(self) -> None:
+        """Between epochs, let the kernel take the spare memory should it run short."""
+        allocator.advise(list(self._spare), allocator.FREE)
+
+    @contextlib.contextmanager
+    def hidden_from_forks(self) -> Iterator[None]:
+        """Or new workers would keep a copy of each spare block that is filled again."""
+        blocks = list(self._spare)
+        try:
+            allocator.advise(blocks, allocator.WIPE_ON_FORK)
+            yield
+        finally:
+            allocator.advise(blocks, allocator.KEEP_ON_FORK)
 
     def copy(self, patch: Stored, *, spare_bytes: int) -> Stored:
         """Return a private copy, and keep at most `spare_bytes` for later ones."""

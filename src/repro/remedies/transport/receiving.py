@@ -25,12 +25,21 @@ class _Inbox:
         # it could tell the workers to end, and it would wait five seconds for each.
         self._task_queues = task_queues
         self.items: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._first: list[Any] = []
+
+    def peek(self, timeout: float) -> None:
+        if not self._first:
+            self._first.append(self.items.get(timeout=timeout))
 
     def get(self, timeout: float) -> Any:
-        item = self.items.get(timeout=timeout)
+        self.peek(timeout)
+        item = self._first.pop()
         if isinstance(item, Exception):
             raise item
         return item
+
+    def clear(self) -> None:
+        self.items, self._first = queue.SimpleQueue(), []
 
     def fill(self, results: Any) -> None:
         while True:
@@ -99,6 +108,14 @@ class ReceivingIterator(_MultiProcessingDataLoaderIter):
         receiving = self._thread is None or self._thread.is_alive()
         return receiving and all(worker.is_alive() for worker in self._workers)
 
+    def arrives_within(self, seconds: float) -> bool:
+        """Wait for the next result, or error, and leave it to be read."""
+        try:
+            self._inbox.peek(seconds)
+        except queue.Empty:
+            return False
+        return True
+
     def interrupt(self) -> None:
         """Make another thread that waits for a result raise."""
         self._inbox.items.put(InterruptedError())
@@ -126,6 +143,6 @@ class ReceivingIterator(_MultiProcessingDataLoaderIter):
     def _release(self) -> None:
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join(timeout=5)
-            self._inbox.items = queue.SimpleQueue()
+            self._inbox.clear()
         self._task_info = {}
         self.mappings.clear()
