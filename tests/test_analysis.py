@@ -103,3 +103,27 @@ def test_a_table_says_when_other_programs_were_busy(busy_s, warned):
     variant = Variant(name="a", trials=[Trial(samples=[last])])
     note = comparison_table(Comparison(title="", variants=[variant])).note
     assert ("Other programs kept 0.9 cores busy" in note) == ("Other" in note) == warned
+
+
+@pytest.mark.parametrize(
+    ("above", "below", "verdict"),
+    [
+        (3, 0, "reproduced"),
+        (2, 1, "inconclusive"),
+        (4, 1, "inconclusive"),
+        (1, 5, "not reproduced"),
+        (4, 2, "inconclusive"),
+        (7, 2, "reproduced"),
+        (6, 3, "inconclusive"),
+    ],
+)
+def test_a_bound_is_judged_as_strictly_with_more_trials(above, below, verdict):
+    assert exceeds(Spread((2,) * above + (0,) * below), 1) == verdict
+
+
+def test_three_looks_at_equal_variants_seldom_call_them_different():
+    draws = np.random.default_rng(0).lognormal(0, 0.1, (2000, 2, 9))
+    called = [
+        [between(a[:n], b[:n]).verdict != "inconclusive" for n in (3, 6, 9)] for a, b in draws
+    ]
+    assert np.any(called, 1).mean() < 0.11

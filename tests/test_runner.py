@@ -273,3 +273,21 @@ def test_two_runs_in_one_second_get_their_own_folders(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="--out"):
         run_folder.new_folder(tmp_path / "file" / "runs", "case")
+
+
+def test_only_an_inconclusive_claims_variants_get_further_rounds(tmp_path):
+    cell = """\
+def needs(rounds):
+    return lambda *runs: "reproduced" if len(runs[0].trials) >= rounds else "inconclusive"
+
+variants = dict.fromkeys(["clear", "soon", "its pair", "never", "unasked"], lambda: [1])
+questions = [(needs(3), "clear"), (needs(6), "soon", "its pair"), (needs(99), "never")]
+questions.append((needs(99), "broken", "unasked"))
+case.compare("Main", variants | {"broken": lambda: 1 / 0}, settle=questions)
+"""
+    code, output = repro(
+        "run", write_notebook(tmp_path / "n.ipynb", cell, FINISH), "-p", "repeats", 3
+    )
+    assert code == 0, output
+    variants = load_result(only_run(tmp_path) / "result.json").comparisons[0].variants
+    assert [len(variant.trials) for variant in variants] == [3, 6, 6, 9, 3, 1]

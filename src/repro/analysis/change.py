@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import bdtr, stdtrit
 
 from repro.analysis import units
 from repro.analysis.metrics import EPOCH, Metric, Spread, divide
@@ -81,10 +81,20 @@ def change(before: Variant, after: Variant, metric: Metric = EPOCH) -> Change:
 
 
 def exceeds(spread: Spread, bound: float, repeats: int = MIN_REPEATS) -> Verdict:
-    """Judge the claim that a value is above `bound`: every one of enough trials must agree."""
-    if len(spread.values) < repeats or spread.low <= bound < spread.high:
+    """Judge the claim that a value is above `bound`, by a sign test as strict as three of three.
+
+    Up to five trials must all agree. Five of six will do, and seven of nine.
+    """
+    count = len(spread.values)
+    above = sum(value > bound for value in spread.values)
+    dissent = min(above, count - above)
+    if (
+        count < repeats
+        or math.isnan(bound)
+        or (dissent and bdtr(dissent, count, 0.5) > 0.5**MIN_REPEATS)
+    ):
         return "inconclusive"
-    return "reproduced" if spread.low > bound else "not reproduced"
+    return "reproduced" if above > dissent else "not reproduced"
 
 
 def opposite(verdict: Verdict) -> Verdict:

@@ -203,7 +203,7 @@ class Bench:
     def interleave(
         self, pipelines: Mapping[str, Pipeline], comparison: Comparison, repeats: int
     ) -> Iterator[Variant]:
-        """Fill `comparison`, yielding the variant after each trial.
+        """Bring these variants of `comparison` up to `repeats`, yielding one after each trial.
 
         Every other round runs backwards, so that a drifting machine favours no variant. One that
         did not finish is not tried again.
@@ -211,15 +211,17 @@ class Bench:
         for name, pipeline in pipelines.items():
             step = pipeline.step
             described = step.__name__ if hasattr(step, "__name__") else str(step)
-            comparison.variants.append(Variant(name=name, step=described))
+            if all(variant.name != name for variant in comparison.variants):
+                comparison.variants.append(Variant(name=name, step=described))
             self.template(pipeline.env).preload()
         with self._closed_on_error():
             for template in self._templates.values():
                 template.wait()
         for repeat in range(repeats):
-            for variant in comparison.variants[:: -1 if repeat % 2 else 1]:
-                if len(variant.finished) == repeat:
-                    self.measure(pipelines[variant.name], repeat, variant.trials)
+            for name in list(pipelines)[:: -1 if repeat % 2 else 1]:
+                variant = comparison[name]
+                if len(variant.finished) == len(variant.trials) == repeat:
+                    self.measure(pipelines[name], repeat, variant.trials)
                     yield variant
 
     def compare(self, pipelines: Mapping[str, Pipeline], repeats: int = 3) -> Comparison:

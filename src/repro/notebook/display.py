@@ -38,16 +38,20 @@ class Progress:
     """A bar under the cell, to be replaced by the result."""
 
     def __init__(self, total: int) -> None:
-        self.handle, self._total = DisplayHandle(), total
-        self.handle.display(self._bar(0, "starting"), raw=True, metadata=PUBLIC)
+        self.handle, self._total, self._done = DisplayHandle(), total, 0
+        self.handle.display(self._bar("starting"), raw=True, metadata=PUBLIC)
 
-    def _bar(self, done: int, label: str) -> dict[str, str]:
-        count = f"{done} of {self._total} trials, {label}"
-        bar = f'<progress value="{done}" max="{self._total}"></progress> {html.escape(count)}'
+    def _bar(self, label: str) -> dict[str, str]:
+        count = f"{self._done} of {self._total} trials, {label}"
+        bar = f'<progress value="{self._done}" max="{self._total}"></progress> {html.escape(count)}'
         return {"text/html": bar, "text/plain": count}
 
-    def update(self, done: int, label: str) -> None:
-        self.handle.update(self._bar(done, label), raw=True, metadata=PUBLIC)
+    def extend(self, trials: int) -> None:
+        self._total += trials
+
+    def advance(self, label: str) -> None:
+        self._done += 1
+        self.handle.update(self._bar(label), raw=True, metadata=PUBLIC)
 
 
 def side_by_side(images: Mapping[str, Any]) -> bytes:

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from repro.analysis.change import MIN_REPEATS
 from repro.analysis.diagnosis import diagnose
 from repro.analysis.metrics import Metric
+from repro.analysis.rounds import Question, stages
 from repro.analysis.tables import DEFAULT_METRICS, comparison_table, outcome, typical
 from repro.inputs.store import working_folder
 from repro.measure.pipeline import Pipeline
@@ -75,12 +77,14 @@ class Investigation(Setting):
         against: str | Mapping[str, str] | None = None,
         main: bool = False,
         repeats: int | None = None,
+        settle: Iterable[Question] = (),
         **options: Any,
     ) -> Comparison:
         """Measure named pipelines, and show a table of the metrics in `show` (none, if empty).
 
         A plain function stands for `Pipeline(function, **options)`. `against` and `main` are those
-        of `comparison_table`.
+        of `comparison_table`. Each item of `settle` is a function that gives a verdict, and the
+        names of the variants that it takes. While that is inconclusive, they get further rounds.
         """
         pipelines = {
             name: one if isinstance(one, Pipeline) else Pipeline(one, **options)
@@ -90,10 +94,13 @@ class Investigation(Setting):
         _put(self.result.comparisons, comparison, "title")
         progress = display.Progress(len(pipelines) * repeats)
         try:
-            for done, variant in enumerate(_bench.interleave(pipelines, comparison, repeats), 1):
-                progress.update(done, self.scrub(f"last: {variant.name}"))
-                self._notice_failure(variant)
-                self._save()
+            for names, rounds in stages(comparison, list(pipelines), repeats, list(settle)):
+                chosen = {name: pipelines[name] for name in names}
+                progress.extend(len(names) * MIN_REPEATS * (rounds > repeats))
+                for variant in _bench.interleave(chosen, comparison, rounds):
+                    progress.advance(self.scrub(f"last: {variant.name}"))
+                    self._notice_failure(variant)
+                    self._save()
         finally:
             # After an interrupt too: what was measured is kept.
             if show and any(variant.trials for variant in comparison.variants):
