@@ -10,6 +10,7 @@ import pytest
 
 from repro.records import load_result
 from repro.report.privacy import private_cells
+from repro.runner.cases import read_notebook
 from tests.notebooks import repro
 
 ROOT = Path(__file__).parent.parent
@@ -42,7 +43,8 @@ def test_it_runs_at_smoke_size(path, tmp_path):
     assert result.claims or not result.case.thread
     assert json.loads((folder / "result.json").read_text())["peak_pss_bytes"] > 0
     comment = (folder / "report.md").read_text()
-    assert f"repro run {path.stem} --size smoke" in comment and len(comment) < 60_000
+    target = path.stem if read_notebook(path).is_shipped else "notebook.ipynb"
+    assert f"repro run {target} --size smoke" in comment and len(comment) < 60_000
     assert not re.search(r"\bnan\b", comment)
     assert len(list(folder.glob("*.png"))) == len(result.figures) > 0
     executed = nbformat.read(folder / "notebook.ipynb", 4)

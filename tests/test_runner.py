@@ -291,3 +291,14 @@ case.compare("Main", variants | {"broken": lambda: 1 / 0}, settle=questions)
     assert code == 0, output
     variants = load_result(only_run(tmp_path) / "result.json").comparisons[0].variants
     assert [len(variant.trials) for variant in variants] == [3, 6, 6, 9, 3, 1]
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_a_notebook_edited_in_a_clone_is_not_rerun_by_its_name(tmp_path, monkeypatch):
+    monkeypatch.setattr("repro.runner.cases.shipped_notebooks", lambda: tmp_path)
+    path = write_notebook(tmp_path / "n.ipynb", MEASURE)
+    assert read_notebook(path).is_shipped
+    for words in ("init -q", "add .", "-c user.name=a -c user.email=a@example.org commit -qm a"):
+        subprocess.run(["git", *words.split()], check=True)
+    assert read_notebook(path).is_shipped
+    assert not read_notebook(write_notebook(path, MEASURE, FINISH)).is_shipped

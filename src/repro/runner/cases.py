@@ -2,6 +2,8 @@
 
 import difflib
 import json
+import shutil
+import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +24,16 @@ class Notebook:
     def is_shipped(self) -> bool:
         """Whether its case's name is enough for someone else to rerun it."""
         shipped = shipped_notebooks() / self.path.name
-        return shipped.is_file() and shipped.read_bytes() == self.path.read_bytes()
+        same = shipped.is_file() and shipped.read_bytes() == self.path.read_bytes()
+        return same and not _edited_since_commit(shipped)
+
+
+def _edited_since_commit(path: Path) -> bool:
+    if not shutil.which("git"):
+        return False
+    command = ["git", "diff", "--name-only", "HEAD", "--", path.name]
+    done = subprocess.run(command, cwd=path.parent, capture_output=True, check=False)
+    return done.returncode == 0 and bool(done.stdout)
 
 
 def read_notebook(path: Path) -> Notebook:
