@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from repro.analysis.diagnosis import costs
+from repro.probe import patches
+
 SOURCE = Path(__file__).parent.parent / "src" / "repro"
 MAY_IMPORT = {
     "remedies": set(),
@@ -29,6 +32,11 @@ def imports(layer):
 def test_a_layer_imports_only_what_is_before_it(layer):
     ours = {name.split(".")[1] for name in imports(layer) if name.startswith("repro.")}
     assert ours <= MAY_IMPORT[layer] | {layer}
+
+
+def test_the_analysis_knows_the_probes_stages_by_their_names():
+    for name in ("SEND", "RECEIVE", "COLLATE"):
+        assert getattr(costs, name) == getattr(patches, name)
 
 
 def test_the_probe_needs_only_the_standard_library_of_python_3_9():

@@ -70,7 +70,7 @@ def _sparklines(metric: Metric, variants: Sequence[Variant]) -> dict[str, str]:
 def _other_cores(trials: Iterable[Trial]) -> float:
     """How many of the usable cores other programs kept busy, on average."""
     lasts = [trial.samples[-1] for trial in trials if trial.samples]
-    others_s = sum(s.busy_s - s.cpu_user_s - s.cpu_system_s for s in lasts if s.busy_s is not None)
+    others_s = sum(sample.others_cpu_s for sample in lasts)
     return metrics.divide(others_s, sum(sample.t_s for sample in lasts))
 
 

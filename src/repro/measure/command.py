@@ -30,7 +30,7 @@ def _is_tight(old: Sample | None, new: Sample | None) -> bool:
     if not old or not new or new.busy_s is None or new.idle_s is None:
         return False
     whole_s = new.busy_s + new.idle_s - (old.busy_s or 0) - (old.idle_s or 0)
-    own_s = new.cpu_user_s + new.cpu_system_s - old.cpu_user_s - old.cpu_system_s
+    own_s = new.cpu_s - old.cpu_s
     return own_s > 0.75 * whole_s
 
 

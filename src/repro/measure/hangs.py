@@ -55,7 +55,7 @@ class Hang:
 
     def check(self) -> bool:
         now_s, last, event_ns = self._sampler.now_s(), self._sampler.samples.last, 0
-        cpu_s = last.cpu_user_s + last.cpu_system_s if last else 0
+        cpu_s = last.cpu_s if last else 0
         with contextlib.suppress(FileNotFoundError):
             event_ns = self._events.stat().st_mtime_ns
         # Waiting processes poll, so a little CPU time is no sign of life.

@@ -209,6 +209,15 @@ class Sample(Record):
     # By pid, for at most the 64 largest processes.
     each: dict[int, Use] = {}
 
+    @property
+    def cpu_s(self) -> float:
+        return self.cpu_user_s + self.cpu_system_s
+
+    @property
+    def others_cpu_s(self) -> float:
+        """What other programs have used, or 0 where that is not known."""
+        return 0 if self.busy_s is None else self.busy_s - self.cpu_s
+
 
 class Memory(Record):
     """The tree's PSS by kind, and the shared memory that it holds but no process has mapped."""

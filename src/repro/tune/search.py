@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from repro.analysis import metrics, units
 from repro.analysis.diagnosis import diagnose
@@ -51,6 +52,10 @@ class Search:
     def _repeats_draws(self, trial: Trial) -> bool:
         return any(f.cause == "duplicate-augmentation" for f in diagnose(trial, self.environment))
 
+    @cached_property
+    def _own_repeats_draws(self) -> bool:
+        return self._repeats_draws(self.screened[self.own].trials[0])
+
     def _objection(self, setting: LoaderSetting, trial: Trial) -> str:
         if trial.outcome != "finished":
             return outcome(trial)
@@ -61,9 +66,7 @@ class Search:
         samples = sum(epoch.samples for epoch in metrics.epochs_of(trial)[:1])
         if self.survey.whole and not self.survey.indexed and samples != self.survey.samples:
             return f"changes the data: {samples} samples an epoch, not {self.survey.samples}"
-        if self._repeats_draws(trial) and not self._repeats_draws(
-            self.screened[self.own].trials[0]
-        ):
+        if self._repeats_draws(trial) and not self._own_repeats_draws:
             return "changes the data: its workers repeat their random draws"
         return ""
 

@@ -8,8 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from repro.analysis.epoch_model import predict_epoch_s
+from repro.analysis.metrics import whole_epochs
 from repro.records import Environment, Epoch, Fetch, Loader, Sample, Stage, Trial
 
+# As the probe names them. It can import nothing of ours, and no analysis imports it.
 SEND, RECEIVE, COLLATE = "send to trainer", "receive from worker", "collate"
 # No machine copies more slowly than this, so time beyond it is spent on something else.
 SLOWEST_COPY_BYTES_PER_S = 50e6
@@ -28,8 +30,7 @@ def mean(values: Iterable[float]) -> float:
 
 def steady_epochs(loader: Loader) -> list[Epoch]:
     """Without the first, which warms up, and any that were cut short."""
-    usual = statistics.median_high(epoch.batches for epoch in loader.epochs)
-    whole = [epoch for epoch in loader.epochs if epoch.batches * 2 > usual]
+    whole = whole_epochs(loader)
     return whole[1:] or whole
 
 
@@ -194,7 +195,7 @@ class Costs:
         """Cores that the trainers and their workers kept busy."""
         trainers = {one.pid for one in self.trial.loaders}
         others = {one.pid for one in self.trial.processes if one.role == "other"} - trainers
-        tree = self.rate(lambda sample: sample.cpu_user_s + sample.cpu_system_s) or 0
+        tree = self.rate(lambda sample: sample.cpu_s) or 0
         helpers = self.rate(lambda s: sum(s.each[pid].cpu_s for pid in others & s.each.keys()))
         return max(0, tree - (helpers or 0))
 

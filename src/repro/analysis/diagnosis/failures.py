@@ -93,7 +93,7 @@ def hang(trial: Trial, loader: Loader) -> Finding | None:
     if known := own & first.each.keys() & last.each.keys():
         used_s = sum(last.each[pid].cpu_s - first.each[pid].cpu_s for pid in known)
     else:
-        used_s = last.cpu_user_s + last.cpu_system_s - first.cpu_user_s - first.cpu_system_s
+        used_s = last.cpu_s - first.cpu_s
     busy = used_s / (last.t_s - first.t_s)
     if busy > 0.1 or (last.read_bytes or 0) - (first.read_bytes or 0) > units.MIB:
         return None

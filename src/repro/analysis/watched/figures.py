@@ -23,10 +23,6 @@ def _rate(trial: Trial, total: Callable[[Sample], float]) -> Curve:
     ]
 
 
-def _tree_cpu_s(sample: Sample) -> float:
-    return sample.cpu_user_s + sample.cpu_system_s
-
-
 def _levels(trial: Trial, field: str) -> Curve:
     return [(s.t_s, value) for s in trial.samples if (value := getattr(s, field)) is not None]
 
@@ -34,7 +30,7 @@ def _levels(trial: Trial, field: str) -> Curve:
 def resource_curves(trial: Trial) -> dict[str, tuple[Curve, units.Format]]:
     return {
         "Memory (PSS)": ([(one.t_s, one.pss_bytes) for one in trial.memory], units.size),
-        "CPU": (_rate(trial, _tree_cpu_s), lambda cores: f"{cores:.1f} cores"),
+        "CPU": (_rate(trial, lambda sample: sample.cpu_s), lambda cores: f"{cores:.1f} cores"),
         "GPU": (_levels(trial, "gpu_percent"), lambda percent: f"{percent:.0f}%"),
         "Pinned memory": (_levels(trial, "pinned_bytes"), units.size),
         "Open files": (_levels(trial, "open_files"), lambda files: f"{files:,.0f}"),
@@ -72,10 +68,10 @@ def _run_panels(trial: Trial) -> Iterator[Panel]:
     # PSS is read too seldom to show the last seconds, or much of a run with a large cache.
     if trial.outcome in ("failed", "killed") or len(trial.memory) < 5:
         yield from _resident_panel(trial)
-    cpu = {"this command": _rate(trial, _tree_cpu_s)}
+    cpu = {"this command": _rate(trial, lambda sample: sample.cpu_s)}
     cpu["of that, in the kernel"] = _rate(trial, lambda sample: sample.cpu_system_s)
     if all(sample.busy_s is not None for sample in trial.samples):
-        cpu["other programs"] = _rate(trial, lambda s: (s.busy_s or 0) - _tree_cpu_s(s))
+        cpu["other programs"] = _rate(trial, lambda sample: sample.others_cpu_s)
     if cpu["this command"]:
         yield charts.lines(cpu, "CPU (cores)")
     if gpu := _levels(trial, "gpu_percent"):

@@ -51,10 +51,7 @@ class Shown:
 
     @property
     def epochs(self) -> list[Epoch]:
-        """Without a last one that was cut short, which would look like a sudden gain."""
-        epochs = self.loader.epochs
-        is_cut = len(epochs) > 1 and epochs[-1].batches < epochs[-2].batches
-        return epochs[:-1] if is_cut else epochs
+        return metrics.whole_epochs(self.loader)
 
     @property
     def epoch_s(self) -> float:

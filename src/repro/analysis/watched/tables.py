@@ -78,7 +78,7 @@ def _curve_rows(trial: Trial) -> Iterator[_Row]:
 
 def _last_rows(trial: Trial) -> Iterator[_Row]:
     for old, new in pairwise(trial.samples[::-1][:20:2][::-1]):
-        busy_s = new.cpu_user_s + new.cpu_system_s - old.cpu_user_s - old.cpu_system_s
+        busy_s = new.cpu_s - old.cpu_s
         largest = max((use.anon_bytes or 0 for use in new.each.values()), default=0)
         yield {
             "Before the end": units.seconds(round(trial.duration_s - new.t_s, 2)),
