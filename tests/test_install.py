@@ -43,7 +43,7 @@ def test_a_missing_extra_names_the_command_that_installs_it(tmp_path, absent, co
         ({"url": "file:///a.whl", "archive_info": {}}, "'loader-repro[slurm] @ file:///a.whl'"),
         (
             {"url": "file:///a", "vcs_info": {"vcs": "git", "commit_id": "1f"}},
-            "'loader-repro[slurm] @ git+file:///a@1f'",
+            "'loader-repro[slurm] @ git+file://localhost/a@1f'",
         ),
     ],
 )

@@ -16,6 +16,8 @@ def missing(module: str | None, extra: str) -> str:
         case {"url": url, "dir_info": {"editable": True}}:
             words = ["-e", f"{url2pathname(urlparse(url).path)}[{extra}]"]
         case {"url": url, "vcs_info": {"vcs": vcs, "commit_id": commit}}:
+            # The pip that comes with Python 3.11 refuses such a URL without a host.
+            url = url.replace("file:///", "file://localhost/")
             words = [f"loader-repro[{extra}] @ {vcs}+{url}@{commit}"]
         case {"url": url}:
             words = [f"loader-repro[{extra}] @ {url}"]
