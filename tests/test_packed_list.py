@@ -7,6 +7,7 @@ import random
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -28,9 +29,15 @@ values = st.recursive(
 def blocks():
     """The inodes of the blocks that this process maps or holds open."""
     maps = Path("/proc/self/maps").read_text().splitlines()
-    found = {int(line.split()[4]) for line in maps if "memfd:PackedList" in line}
+    name = "memfd:PackedList" if hasattr(os, "memfd_create") else f"{tempfile.gettempdir()}/#"
+    found = {int(line.split()[4]) for line in maps if name in line}
     links = [link for link in Path("/proc/self/fd").iterdir() if link.exists()]
-    return found | {link.stat().st_ino for link in links if "PackedList" in str(link.readlink())}
+    return found | {link.stat().st_ino for link in links if name in str(link.readlink())}
+
+
+def test_it_works_on_a_python_without_memfd_create(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    assert list(PackedList(["a", {"b": 1}])) == ["a", {"b": 1}]
 
 
 @given(st.lists(values, max_size=12), st.slices(12), st.slices(12))

@@ -81,6 +81,8 @@ def patch_queue(count=6, transform=None, subjects=None, **options):
         "samples_per_volume": 4,
         "max_bytes": 16 * PATCH_BYTES,
         "num_workers": 2,
+        # Any other way of starting would put the subjects' own tensors in shared memory.
+        "multiprocessing_context": "fork",
     }
     return PatchQueue(dataset, **defaults | options)
 

@@ -156,6 +156,7 @@ def test_a_distributed_sampler_keeps_its_epochs():
         assert [int(i) for batch in loader for i in batch["index"]] == list(sampler)
 
 
+@pytest.mark.skipif(not hasattr(torch, "accelerator"), reason="the stand-in needs a newer torch")
 def test_pytorchs_pinning_thread_receives_and_pins(monkeypatch):
     """With a stand-in for the accelerator, whose pinning is a plain copy."""
     threads = set()

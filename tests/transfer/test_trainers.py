@@ -49,7 +49,7 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0)
 
     def predict_step(self, batch):
-        return batch["index"] if "index" in batch else batch["number"]
+        return batch["index"] if "index" in batch else torch.as_tensor(batch["number"])
 
     def training_step(self, batch):
         self.seen[self.current_epoch] += self.predict_step(batch).tolist()

@@ -108,7 +108,7 @@ def _pack(records: Iterable[bytes]) -> _Block:
     # Not in /dev/shm, which is small in containers and which the workers need for their batches.
     with (
         os.fdopen(os.memfd_create("PackedList"), "w+b")
-        if sys.platform == "linux"
+        if hasattr(os, "memfd_create")  # conda-forge's Python lacks it, on Linux too.
         else tempfile.TemporaryFile()
     ) as file:
         bounds = array("q", [0])

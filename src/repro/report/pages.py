@@ -48,7 +48,8 @@ def _pairs(values: Mapping[str, Any]) -> str:
 def _settings(result: Result) -> list[tuple[str, str]]:
     here, trials = result.environment, result.trials
     methods = {each.start_method or "" for t in trials for each in t.loaders if each.workers}
-    pools = {f"{p.role}: {_pairs(p.threads)}" for t in trials for p in t.processes if p.threads}
+    threaded = [process for trial in trials for process in trial.processes if process.threads]
+    pools = {f"{p.role}: {_pairs(dict(sorted(p.threads.items())))}" for p in threaded}
     limits = [
         here.container_memory_bytes and units.size(here.container_memory_bytes),
         here.container_cores and f"{here.container_cores:g} cores",

@@ -97,6 +97,9 @@ class ReceivingIterator(_MultiProcessingDataLoaderIter):
         try:
             return super().__next__()
         except Exception as error:
+            # A worker's death is raised from a signal handler, whose frames can outlive the error.
+            if not isinstance(error, StopIteration) and not self.intact:
+                self.close()
             # The traceback must not keep the workers alive once the loop is left.
             traceback.clear_frames(error.__traceback__)
             del self
