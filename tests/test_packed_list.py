@@ -171,7 +171,7 @@ def test_torchio_loads_the_same_subjects(files, method):
     dataset = tio.SubjectsDataset(PackedList(subjects))
     loader = tio.SubjectsLoader(dataset, num_workers=1, multiprocessing_context=method)
     for batch, subject in zip(loader, subjects, strict=True):
-        assert batch["age"].item() == subject.age
+        assert int(batch["age"][0]) == subject.age
         for key in ("image", "label"):
             assert batch[key]["data"][0].equal(subject[key].data)
             assert np.array_equal(batch[key]["affine"][0], subject[key].affine)
@@ -188,7 +188,7 @@ def test_both_queues_take_it(files):
         tio.Queue(dataset, 4, 2, sampler),
         PatchQueue(dataset, sampler=sampler, samples_per_volume=2, max_bytes=2**20),
     ):
-        assert sorted(batch["age"].item() for batch in tio.SubjectsLoader(queue)) == [0, 0, 1, 1]
+        assert sorted(int(batch["age"][0]) for batch in tio.SubjectsLoader(queue)) == [0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("name", ["Dataset", "CacheDataset"])

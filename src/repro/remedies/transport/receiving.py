@@ -98,7 +98,7 @@ class ReceivingIterator(_MultiProcessingDataLoaderIter):
             return super().__next__()
         except Exception as error:
             # A worker's death is raised from a signal handler, whose frames can outlive the error.
-            if not isinstance(error, StopIteration) and not self.intact:
+            if not self._shutdown and any(worker.exitcode for worker in self._workers):
                 self.close()
             # The traceback must not keep the workers alive once the loop is left.
             traceback.clear_frames(error.__traceback__)
