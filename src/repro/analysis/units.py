@@ -33,7 +33,7 @@ def size(value: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    return NOT_AVAILABLE if share is None or not math.isfinite(share) else f"{share:.0%}"
+    return NOT_AVAILABLE if share is None or not math.isfinite(share) else f"{share:z.0%}"
 
 
 def times(ratio: float | None) -> str:

@@ -46,6 +46,9 @@ class Progress:
         bar = f'<progress value="{self._done}" max="{self._total}"></progress> {html.escape(count)}'
         return {"text/html": bar, "text/plain": count}
 
+    def clear(self) -> None:
+        self.handle.update({"text/plain": ""}, raw=True, metadata=PUBLIC)
+
     def extend(self, trials: int) -> None:
         self._total += trials
 

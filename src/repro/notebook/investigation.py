@@ -105,6 +105,8 @@ class Investigation(Setting):
             # After an interrupt too: what was measured is kept.
             if show and any(variant.trials for variant in comparison.variants):
                 self._show(comparison_table(comparison, show, against, main), progress)
+            else:
+                progress.clear()
             self._save()
         if all(variant.trials[0].outcome == "failed" for variant in comparison.variants):
             raise RuntimeError(f"every variant failed, the last with:\n{_bench.traceback}")
