@@ -11,6 +11,8 @@ from repro.measure.system import DEV_SHM, read
 from repro.records import Memory
 
 _FIELD = re.compile(r"^(\w+): +(\d+) kB", re.MULTILINE)
+# From Linux's sched.h.
+_PF_EXITING = 0x4
 
 
 def named_segments(pids: Collection[int]) -> list[Path]:
@@ -44,6 +46,12 @@ def _uss(rollup: dict[str, int]) -> int:
     return rollup["Private_Clean"] + rollup["Private_Dirty"]
 
 
+def _is_exiting(pid: int) -> bool:
+    """Its memory can't be read any more, but still has its share of the others' pages."""
+    stat = read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    return bool(stat and int(stat[6]) & _PF_EXITING and (stat[0] != "Z" or int(stat[17]) > 1))
+
+
 def read_uss(pid: int) -> int | None:
     return _uss(own) if (own := _rollup(pid)) else None
 
@@ -59,6 +67,8 @@ def read_memory(pids: Collection[int], t_s: float, template: int | None = None) 
                 # The originals of pages that the trial has written to. A script has no such copy.
                 total["Pss"] -= min(own["Private_Dirty"], own["Anonymous"])
             uss[pid] = _uss(own)
+        elif _is_exiting(pid):
+            return None
     if not uss:
         return None
     # Kernels before 5.3 don't split PSS by kind, so there all of it reads as private.

@@ -179,7 +179,8 @@ def _draw_panel(axes: Axes, panel: Panel, colour: Mapping[str, str]) -> None:
         if not panel.log_y:
             low, high = axes.get_ylim()
             has_negative = any(y and y < 0 for series in panel.series for y in series.y)
-            axes.set_ylim(low if has_negative else 0, high * 1.04)
+            has_any = any(y for series in panel.series for y in series.y)
+            axes.set_ylim(low if has_negative else 0, high * 1.04 if has_any else 1)
 
 
 def _height(panel: Panel) -> float:
