@@ -8,6 +8,7 @@ import sys
 import time
 import tracemalloc
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from repro.remedies import PatchQueue
 from repro.remedies.patch_queue.budget import Budget
 from repro.remedies.patch_queue.crew import Worker
 from repro.remedies.patch_queue.cutting import Cutter
+from repro.remedies.patch_queue.line import Line
 from repro.remedies.patch_queue.plan import Job, share
 from repro.remedies.patch_queue.storage import Store, Stored
 
@@ -117,6 +119,21 @@ def test_workers_beyond_the_cores_load_only_when_a_core_is_idle(monkeypatch):
     computing = epoch()
     assert len({patch.loaded[2] for patch in computing}) == 2
     assert signature(computing) == signature(waiting)
+
+
+def test_a_line_that_had_to_grow_stays_as_long(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0}, raising=False)
+    started = []
+    # Stand-ins for workers on slow storage, whose first subjects come once all have started.
+    messages = SimpleNamespace(arrives_within=lambda seconds: len(started) >= 6)
+    workers = [
+        SimpleNamespace(start=started.append, computing=False, messages=messages) for _ in range(6)
+    ]
+    line = Line(workers, list(range(20)), cutting=2)
+    for done in range(10):
+        line.next_to_send()
+        assert started == list(range(done + 6))
+        line.served(finished=True)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from repro.analysis import units
-from repro.records import Epoch, Loader, Memory, Sample, Trial, Variant
+from repro.records import Epoch, Memory, Sample, Trial, Variant
 
 
 def median(values: Iterable[float]) -> float:
@@ -80,15 +80,6 @@ class Metric:
 
 def epochs_of(trial: Trial) -> list[Epoch]:
     return trial.loader.epochs if trial.loader else []
-
-
-def whole_epochs(loader: Loader) -> list[Epoch]:
-    """Without those that were cut short, which would look like a sudden gain."""
-    epochs = loader.epochs
-    if len(epochs) > 1 and epochs[-1].batches < epochs[-2].batches:
-        epochs = epochs[:-1]
-    usual = statistics.median_high([epoch.batches for epoch in epochs] or [0])
-    return [epoch for epoch in epochs if epoch.batches * 2 > usual]
 
 
 def per_epoch(read: Callable[[Epoch], float]) -> Callable[[Trial], float]:

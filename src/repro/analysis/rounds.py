@@ -20,7 +20,7 @@ def stages(
         unsettled = {
             name
             for judge, *asked in questions
-            if all(len(comparison[name].finished) == repeats for name in asked)
+            if all(comparison[name].trials[-1].outcome == "finished" for name in asked)
             and judge(*(comparison[name] for name in asked)) == "inconclusive"
             for name in asked
         }

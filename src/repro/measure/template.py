@@ -5,6 +5,7 @@ and when the template dies, the trial ends itself.
 """
 
 import contextlib
+import gc
 import importlib
 import os
 import shutil
@@ -125,6 +126,8 @@ def _import(names: list[str], path: list[str]) -> None:
         with contextlib.suppress(Exception), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             importlib.import_module(name)
+    # Or each trial would inherit a full collection that is nearly due, and stall in the same epoch.
+    gc.collect()
 
 
 def _run_trial(connection: Connection, packed: bytes, seed: int, folder: str, cwd: Path) -> None:

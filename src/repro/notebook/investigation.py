@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from repro.analysis.change import MIN_REPEATS
 from repro.analysis.diagnosis import diagnose
 from repro.analysis.metrics import Metric
 from repro.analysis.rounds import Question, stages
@@ -96,7 +95,8 @@ class Investigation(Setting):
         try:
             for names, rounds in stages(comparison, list(pipelines), repeats, list(settle)):
                 chosen = {name: pipelines[name] for name in names}
-                progress.extend(len(names) * MIN_REPEATS * (rounds > repeats))
+                if rounds > repeats:
+                    progress.extend(sum(rounds - len(comparison[name].trials) for name in names))
                 for variant in _bench.interleave(chosen, comparison, rounds):
                     progress.advance(self.scrub(f"last: {variant.name}"))
                     self._notice_failure(variant)

@@ -101,6 +101,8 @@ class Setting:
             f"This run needs about {units.size(disk_bytes)} of disk, {units.size(memory_bytes)} of "
             f"memory and {max(1, round(minutes))} min."
         )
+        if self.size != "smoke":
+            message += " Where a claim needs further rounds, its trials take up to 3 times as long."
         if memory_bytes > cap:
             message += f" A variant that passes {units.size(cap)} will be stopped there."
         display.markdown(text.inline(message))

@@ -32,6 +32,7 @@ _READERS = re.compile(
     r"|numpy\.(lib\.(_?npyio|_?format)|_?core\.memmap\.__new__)"
     r"|PIL\.(ImageFile\.|\w+ImagePlugin\.|Image\.open$)|pathlib\.(\w+\.)?read_"
     r"|SimpleITK\..*(ReadImage|Reader\.)|torchio\.data\.io\.|repro\.remedies\.slides\."
+    r"|repro\.remedies\.patch_queue\.loading\.(read|_inflate)$"
 )
 _COPIERS = re.compile(r"copy\.|.*\.(__deepcopy__|clone|copy)$")
 _WAITS = re.compile(r"(threading|queue|selectors|concurrent|multiprocessing)\.")

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from repro.analysis.epoch_model import predict_epoch_s
-from repro.analysis.metrics import whole_epochs
 from repro.records import Environment, Epoch, Fetch, Loader, Sample, Stage, Trial
 
 # As the probe names them. It can import nothing of ours, and no analysis imports it.
@@ -29,8 +28,9 @@ def mean(values: Iterable[float]) -> float:
 
 
 def steady_epochs(loader: Loader) -> list[Epoch]:
-    """Without the first, which warms up, and any that were cut short."""
-    whole = whole_epochs(loader)
+    """Without the first, which warms up, and mere stubs. Costs are per batch, so part will do."""
+    usual = statistics.median_high(epoch.batches for epoch in loader.epochs)
+    whole = [epoch for epoch in loader.epochs if epoch.batches * 2 > usual]
     return whole[1:] or whole
 
 

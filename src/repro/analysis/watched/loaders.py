@@ -51,7 +51,10 @@ class Shown:
 
     @property
     def epochs(self) -> list[Epoch]:
-        return metrics.whole_epochs(self.loader)
+        """Without a last one that was cut short, which would look like a sudden gain."""
+        epochs = self.loader.epochs
+        is_cut = len(epochs) > 1 and epochs[-1].batches < epochs[-2].batches
+        return epochs[:-1] if is_cut else epochs
 
     @property
     def epoch_s(self) -> float:

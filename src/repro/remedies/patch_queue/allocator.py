@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import platform
 from collections.abc import Iterable
 
@@ -31,6 +32,12 @@ def prepare_heap() -> None:
     if _libc:
         # The free pages that it inherited would be copied, one at a time, as it wrote to them.
         _libc.malloc_trim(0)
+    # Whoever has tuned glibc's allocator keeps their settings.
+    if (
+        _libc
+        and not {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES"}
+        & os.environ.keys()
+    ):
         # The first is where glibc's own threshold ends up once large blocks have been freed.
         _libc.mallopt(_MMAP_THRESHOLD, 32 * 2**20)
         _libc.mallopt(_TRIM_THRESHOLD, 256 * 2**20)

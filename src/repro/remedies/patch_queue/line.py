@@ -14,7 +14,7 @@ class Line:
     """The first `cutting` workers take turns to send patches, while the rest load their subjects.
 
     Subjects join in the order of `jobs`, so the order of the patches does not depend on how many
-    are being loaded. More loads than cores would only hold more memory, so a further one starts
+    are being loaded. More loads than cores would only hold more memory, so the line grows
     only when we wait and a core has nothing to do: storage is slow, or one subject is.
     """
 
@@ -23,14 +23,16 @@ class Line:
         self._jobs = deque(jobs)
         self._cutting = cutting
         self._cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else len(workers)
+        self._depth = max(cutting, self._cores + 1)
         self._busy: deque[Worker] = deque()
 
     def next_to_send(self) -> Worker | None:
         """None once every subject is done."""
-        while self._can_start and len(self._busy) < max(self._cutting, self._cores + 1):
+        while self._can_start and len(self._busy) < self._depth:
             self._start()
         while self._can_start and not self._busy[0].messages.arrives_within(_LOOK_S):
             if sum(worker.computing for worker in self._busy) < self._cores:
+                self._depth += 1
                 self._start()
         return self._busy[0] if self._busy else None
 
