@@ -101,16 +101,19 @@ def test_monai_and_the_mapped_cache(tmp_path):
         voxels = np.random.rand(160, 160, 160).astype(np.float32)
         nibabel.save(nibabel.Nifti1Image(voxels, np.eye(4)), "scan.nii.gz")
         items = [{"image": "scan.nii.gz"}] * 4
+        # bzip2 is so slow that reading outweighs all else, even where fresh memory is slow too.
+        nibabel.save(nibabel.Nifti1Image(voxels[:100], np.eye(4)), "slow.nii.bz2")
+        slow = [{"image": "slow.nii.bz2"}] * 4
 
         def steps():
-            load = t.LoadImaged("image", ensure_channel_first=True)
+            load = t.LoadImaged("image", reader="NibabelReader", ensure_channel_first=True)
             return t.Compose([load, t.RandSpatialCropd("image", 8)])
 
         def run(loader, epochs):
             for _ in range(epochs):
                 list(loader)
 
-        run(torch.utils.data.DataLoader(data.Dataset(items, steps()), num_workers=2), 2)
+        run(torch.utils.data.DataLoader(data.Dataset(slow, steps()), num_workers=2), 2)
         run(data.ThreadDataLoader(data.CacheDataset(items, steps(), progress=False)), 20)
         cached = MappedCacheDataset(items, steps(), "cache")
         run(SharedBatchLoader(data.DataLoader(cached, num_workers=2)), 2)
