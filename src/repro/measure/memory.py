@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from repro.measure.system import DEV_SHM, read
+from repro.measure.system import DEV_SHM, read, stat_fields
 from repro.records import Memory
 
 _FIELD = re.compile(r"^(\w+): +(\d+) kB", re.MULTILINE)
@@ -48,7 +48,7 @@ def _uss(rollup: dict[str, int]) -> int:
 
 def _is_exiting(pid: int) -> bool:
     """Its memory can't be read any more, but still has its share of the others' pages."""
-    stat = read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    stat = stat_fields(pid)
     return bool(stat and int(stat[6]) & _PF_EXITING and (stat[0] != "Z" or int(stat[17]) > 1))
 
 

@@ -34,6 +34,11 @@ def read(path: Path | str) -> str:
         return ""
 
 
+def stat_fields(pid: int) -> list[str]:
+    """Those after the process's name, which may hold spaces. The first is its state."""
+    return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
 def kernel_counters() -> dict[str, int] | None:
     """Reclaim and compaction events, and microseconds stalled on CPU, memory and I/O."""
     counters: Counter[str] = Counter()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from repro.measure.system import read
+from repro.measure.system import read, stat_fields
 from repro.records import Use
 
 
@@ -44,7 +44,7 @@ def _counters(process: psutil.Process) -> Counters:
     )
     if schedule := read(f"/proc/{process.pid}/schedstat").split():
         own.queued_s = int(schedule[1]) / 1e9
-    if stat := read(f"/proc/{process.pid}/stat").rpartition(")")[2].split():
+    if stat := stat_fields(process.pid):
         own.anon_bytes, own.minor_faults = memory.rss - memory.shared, int(stat[7])
         if stat[0] == "Z" and len(stat) > 49:
             counters.killed_by = int(stat[49]) & 0x7F

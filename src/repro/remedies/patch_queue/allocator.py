@@ -11,6 +11,7 @@ from ..transport.parts import Bytes
 # From Linux's mman.h and glibc's malloc.h.
 FREE, WIPE_ON_FORK, KEEP_ON_FORK = 8, 18, 19
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_USERS_OWN_TUNING = {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES"}
 # Advice splits the process's map, whose entries are limited, so smaller blocks go without.
 _ADVISED_BYTES = 2**20
 _libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -29,15 +30,11 @@ def advise(blocks: Iterable[Bytes], advice: int) -> None:
 
 def prepare_heap() -> None:
     """For a new worker, which then loads each subject into the memory of the last."""
-    if _libc:
-        # The free pages that it inherited would be copied, one at a time, as it wrote to them.
-        _libc.malloc_trim(0)
-    # Whoever has tuned glibc's allocator keeps their settings.
-    if (
-        _libc
-        and not {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES"}
-        & os.environ.keys()
-    ):
+    if not _libc:
+        return
+    # The free pages that it inherited would be copied, one at a time, as it wrote to them.
+    _libc.malloc_trim(0)
+    if _USERS_OWN_TUNING.isdisjoint(os.environ):
         # The first is where glibc's own threshold ends up once large blocks have been freed.
         _libc.mallopt(_MMAP_THRESHOLD, 32 * 2**20)
         _libc.mallopt(_TRIM_THRESHOLD, 256 * 2**20)
